@@ -1,0 +1,1 @@
+"""Validation, frame encoding, row blocks and the choice of device."""

@@ -1,0 +1,112 @@
+"""Where a job runs, how much memory it has there, and how data gets to it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+CPU = torch.device("cpu")
+# A job of fewer operations takes the CPU less time than opening a CUDA context.
+CUDA_MIN_FLOPS = 1e11
+
+
+def choose_device(requested: Any, X: Any, flops: float, n_bytes: float) -> torch.device:
+    """Resolve `device` for a job of `flops` operations that must hold `n_bytes` on it."""
+    if requested != "auto":
+        return _named_device(requested)
+    if isinstance(X, torch.Tensor):
+        return X.device
+    if flops >= CUDA_MIN_FLOPS and torch.cuda.is_available():
+        device = _named_device("cuda")
+        if n_bytes < usable_memory(device) / 2:
+            return device
+    return CPU
+
+
+def prediction_device(fitted_on: str, X: Any, flops: float) -> torch.device:
+    """The device of a tensor, else the one of the fit if it is here and the job is large."""
+    if isinstance(X, torch.Tensor):
+        return X.device if X.is_cuda else CPU
+    if flops >= CUDA_MIN_FLOPS / 100 and (device := torch.device(fitted_on)).type == "cuda":
+        return device if device.index < torch.cuda.device_count() else CPU
+    return CPU
+
+
+def _named_device(name: Any) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.item()
+    # Each missing backend fails in its own way.
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"device={name!r} is not available: {str(error).splitlines()[0]}. "
+            "Use device='auto' or 'cpu'."
+        ) from error
+    return probe.device
+
+
+def usable_memory(device: torch.device) -> float:
+    """Bytes free on a CUDA device, or installed in the host where the system tells."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    if os.name != "posix":
+        return float("inf")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def require_memory(n_bytes: float, device: torch.device, remedy: str) -> None:
+    """Refuse a job that cannot fit, before anything is allocated."""
+    if n_bytes > (usable := usable_memory(device)):
+        raise MemoryError(
+            f"This fit needs about {n_bytes / 1e9:,.1f} GB of memory on {device}, "
+            f"which has {usable / 1e9:,.1f} GB. {remedy}"
+        )
+
+
+def to_tensor(values: Any, device: torch.device = CPU) -> torch.Tensor:
+    """View an array as a tensor on `device`, copying only what torch cannot view."""
+    if isinstance(values, torch.Tensor):
+        return values.to(device)
+    if not viewable(values):
+        native = values.dtype.newbyteorder("=") if values.itemsize <= 8 else np.float64
+        values = np.array(values, dtype=native, order="C")
+    # DLPack shares a read-only array, where from_numpy warns about it.
+    tensor = torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
+    if device.type == "cuda":
+        # The copy overlaps the device's work, and torch reuses the pinned buffer after it.
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def empty_like(matrix: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """`torch.empty_like` for floats. NumPy asks for huge pages, which fill several times faster."""
+    if not matrix.is_cpu:
+        return torch.empty_like(matrix, dtype=dtype)
+    by_column = matrix.stride(0) < matrix.stride(1)
+    return torch.from_numpy(np.empty(matrix.shape, f"f{dtype.itemsize}", "F" if by_column else "C"))
+
+
+def viewable(array: np.ndarray) -> bool:
+    """Whether torch can share the array's memory."""
+    size = array.itemsize
+    regular = all(stride >= 0 and stride % size == 0 for stride in array.strides)
+    return regular and size <= 8 and array.dtype.isnative and array.flags.aligned
+
+
+@contextmanager
+def own_torch_modes() -> Iterator[None]:
+    """Set aside the caller's autograd and autocast modes, in this thread only."""
+    # glibc returns memory to the system, to be faulted in again at the next step, until it has
+    # seen one large block freed. This one is never touched, so it costs nothing.
+    torch.empty(31 * 2**20, dtype=torch.uint8, device=CPU)
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield

@@ -1,0 +1,191 @@
+"""Numeric input of any container, as an array, a CSR matrix or a device tensor."""
+
+import mmap
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from sklearn.utils import check_array
+
+Matrix: TypeAlias = Any  # np.ndarray | sp.csr_array | torch.Tensor off the CPU
+BLOCK_CELLS = 2**20
+
+
+class NotNumericError(ValueError):
+    """A column holds something other than numbers."""
+
+
+def comes_from(value: Any, package: str) -> bool:
+    """Whether the value's class is from a package, without importing that package."""
+    return type(value).__module__.partition(".")[0] == package
+
+
+def is_frame(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) or (comes_from(X, "polars") and hasattr(X, "dtypes"))
+
+
+def column_label(names: Any, index: int) -> str:
+    return f"column {index}" if names is None else f"column {names[index]!r}"
+
+
+def columns_of(X: Any) -> list[pd.Series]:
+    """Split a frame or an array into pandas columns, each of its own type."""
+    if isinstance(X, pd.DataFrame):
+        return [column for _, column in X.items()]
+    if is_frame(X):
+        return [_polars_column(column) for column in X.get_columns()]
+    if not isinstance(X, np.ndarray):
+        X = np.asarray(X, dtype=object)
+    table = check_array(X, dtype=None, ensure_all_finite=False)
+    native = table.astype(table.dtype.newbyteorder("="), copy=False)
+    return [pd.Series(column, name=index) for index, column in enumerate(native.T)]
+
+
+def _polars_column(column: Any) -> pd.Series:
+    dtype = "category" if type(column.dtype).__name__ in ("Categorical", "Enum") else None
+    return pd.Series(column.to_numpy(), name=column.name, dtype=dtype)
+
+
+def has_numeric_dtypes(X: Any) -> bool:
+    """Whether the container's types alone show that it holds only numbers."""
+    if isinstance(X, pd.DataFrame):
+        return all(dtype.kind in "fiub" for dtype in set(X.dtypes.tolist()))
+    if is_frame(X):
+        return all(t.is_float() or t.is_integer() or t.to_python() is bool for t in set(X.dtypes))
+    if isinstance(X, np.ndarray):
+        return X.dtype.kind in "fiubc"
+    return sp.issparse(X) or isinstance(X, torch.Tensor)
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Check the shape and type of X. Arrays are not copied, and values are not yet read."""
+    if isinstance(X, torch.Tensor):
+        X = _from_tensor(X.detach())
+        if isinstance(X, torch.Tensor):
+            return X
+    if sp.issparse(X):
+        return _as_csr(X)
+    if is_frame(X):
+        X = _from_frame(X)
+    elif isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    array = np.asarray(X)
+    if array.ndim != 2 or not array.size or array.dtype.kind == "c":
+        check_array(array, dtype=None, ensure_all_finite=False)  # raises, in familiar words
+    return array if array.dtype.kind in "fiub" else _stack_numbers(columns_of(X))
+
+
+def _from_tensor(X: torch.Tensor) -> Matrix:
+    if X.dtype == torch.bfloat16:
+        X = X.float()
+    if X.layout != torch.strided:
+        coo = X.to_sparse_coo().coalesce().cpu()
+        return sp.coo_array((coo.values().numpy(), tuple(coo.indices().numpy())), shape=X.shape)
+    usable = X.ndim == 2 and X.numel() and not X.is_complex()
+    return X if usable and X.device.type != "cpu" else X.cpu().numpy()
+
+
+def _as_csr(X: Any) -> sp.csr_array:
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
+        check_array(X, accept_sparse=True)
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    X = X.astype(dtype, copy=False)
+    # A new wrapper would forget whether the format is known to be canonical.
+    matrix = X if isinstance(X, sp.csr_array) else sp.csr_array(X)
+    if not (X if X.format == "csr" else matrix).has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _from_frame(X: Any) -> Any:
+    if not X.shape[1] or not has_numeric_dtypes(X):
+        return _stack_numbers(columns_of(X)) if X.shape[1] else np.empty(X.shape)
+    if not isinstance(X, pd.DataFrame):
+        return X.to_numpy()
+    dtypes = set(X.dtypes.tolist())
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        return X.to_numpy(np.result_type(*dtypes))
+    return X.to_numpy(np.float64, na_value=np.nan)
+
+
+def _stack_numbers(columns: list[pd.Series]) -> np.ndarray:
+    return np.stack([_numbers(column) for column in columns]).T
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    dates = column.dtype.kind in "mM"
+    try:
+        if not dates:
+            return column.astype(object).to_numpy(na_value=np.nan).astype(np.float64)
+    except ValueError:
+        pass
+    unread = column.notna() & pd.to_numeric(column.astype(object), errors="coerce").isna()
+    cell = column[unread].iloc[0] if unread.any() else column.iloc[0]
+    raise NotNumericError(
+        f"Input X has {'dates' if dates else 'text'} in column {column.name!r}: could not convert "
+        f"{cell!r} to float. Encode the column first (OneHotEncoder in a ColumnTransformer, or "
+        "pandas.to_numeric for numbers), or fit MLPClassifier on the raw frame."
+    )
+
+
+def row_slices(X: Matrix, extra_width: int = 0, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+    """Cut X into even runs of rows of about `cells` values, with `extra_width` more per row."""
+    n_rows = X.shape[0]
+    stored = X.nnz if sp.issparse(X) else n_rows * X.shape[1]
+    n_blocks = max(1, round((stored + n_rows * extra_width) / cells))
+    size = -(-n_rows // n_blocks)
+    size += -size % min(size, 64)
+    return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def sparse_rows(X: sp.csr_array, rows: slice) -> sp.csr_array:
+    """`X[rows]` without a copy of the values."""
+    bounds = X.indptr[rows.start : rows.stop + 1]
+    if len(bounds) == len(X.indptr):
+        return X
+    span = slice(bounds[0], bounds[-1])
+    parts = (X.data[span], X.indices[span], bounds - bounds[0])
+    return sp.csr_array(parts, shape=(len(bounds) - 1, X.shape[1]))
+
+
+def shift_sparse(X: sp.csr_array, shift: np.ndarray) -> sp.csr_array:
+    """`X - shift` in float64. It stays sparse if only well-filled columns are shifted."""
+    shifted = np.flatnonzero(shift)
+    columns, bounds = np.tile(shifted, X.shape[0]), np.arange(X.shape[0] + 1) * len(shifted)
+    return X.astype(np.float64) - sp.csr_array((shift[columns], columns, bounds), X.shape)
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether an array's memory is a file's."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def to_numpy(X: Any) -> np.ndarray:
+    """A dense host array of a matrix, or of a small part of one."""
+    if sp.issparse(X):
+        return X.toarray()
+    return X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else np.asarray(X)
+
+
+def require_finite(X: Matrix, names: Any, allow_nan: bool = False) -> None:
+    """Raise an error that names the first column with an infinity or a NaN."""
+    for rows in row_slices(X):
+        block = X[rows]
+        values = block.data if sp.issparse(block) else to_numpy(block)
+        bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
+        if not bad.any():
+            continue
+        column = block.indices[bad][0] if sp.issparse(block) else np.nonzero(bad)[1][0]
+        where = column_label(names, int(column))
+        if np.isnan(values[bad][0]):
+            raise ValueError(
+                f"Input X contains NaN, in {where}. Fill missing values first (SimpleImputer in "
+                "a Pipeline), drop those rows, or use MLPClassifier, which accepts them."
+            )
+        raise ValueError(f"Input X contains infinity, in {where}. Replace it or drop those rows.")

@@ -1,0 +1,130 @@
+"""Training data as the exact solver sees it: apply a function to each block of rows, and add up."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from .blocks import Block, DenseBlock, SparseBlock
+from .device import CPU, usable_memory, viewable
+from .matrix import BLOCK_CELLS, Matrix, is_mapped, require_finite, row_slices, sparse_rows
+from .targets import Targets, count_logits
+
+# Blocks that are copies are kept between passes only up to this size, and remade otherwise.
+HOST_COPY_BYTES = 2**26
+DEVICE_BLOCK_CELLS = 2**27
+MIN_COARSE_CELLS = 2**14
+
+
+class Rows:
+    """Any source of row blocks. Weights are scaled to a mean of 1 over the rows that have one."""
+
+    n_rows: int  # with a weight above zero
+    n_columns: int
+    n_stored: int  # values in X
+    is_sparse: bool
+    totals: np.ndarray  # the weight of each class, in the user's units
+    device: torch.device
+    holds_float32: bool
+    dtype: torch.dtype  # of the blocks
+    shift: np.ndarray | None = None
+
+    def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
+        """Add up `function(block, *args)` over the blocks, in float64 on the CPU."""
+        raise NotImplementedError
+
+    def coarsen(self) -> None:
+        """Before the first pass, allow float32 blocks of float64 data: half the bytes to read."""
+        if not self.is_sparse and self.n_stored >= MIN_COARSE_CELLS:
+            self.dtype = torch.float32
+
+    def refine(self, shift: np.ndarray | None) -> None:
+        """From now on give float64 blocks, less `shift`."""
+        self.dtype, self.shift = torch.float64, shift
+
+    def require_finite(self, names: Any) -> None:
+        raise NotImplementedError
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+
+class LocalRows(Rows):
+    """An array, memory map, sparse matrix or tensor, streamed to the device if it is too large."""
+
+    def __init__(
+        self, X: Matrix, targets: Targets, device: torch.device, mean_weight: float | None = None
+    ) -> None:
+        self.X, self.targets, self.device = X, targets, device
+        self.totals, weights = targets.totals, targets.weights
+        self.n_rows = X.shape[0] if weights is None else int(np.count_nonzero(weights))
+        self.mean_weight = mean_weight or self.totals.sum() / self.n_rows
+        self.n_columns, self.is_sparse = X.shape[1], sp.issparse(X)
+        self.n_stored = X.nnz if self.is_sparse else X.shape[0] * X.shape[1]
+        self.holds_float32 = str(X.dtype).endswith("float32")
+        self.dtype = torch.float32 if self.holds_float32 else torch.float64
+        n_logits = count_logits(len(targets.classes))
+        cells = 2 * BLOCK_CELLS if device.type == "cpu" else DEVICE_BLOCK_CELLS
+        if not self._resident():
+            cells = min(cells, 16 * BLOCK_CELLS)
+        # Each block returns a whole gradient, so it should hold several times as many values.
+        self.slices = list(row_slices(X, 3 * n_logits, max(cells, 4 * n_logits * X.shape[1])))
+        self.memos: list[dict[str, Any]] = [{} for _ in self.slices]
+        self.kept: list[Block] | None = None
+
+    def coarsen(self) -> None:
+        exact = self.dtype
+        super().coarsen()
+        if not self._resident() and str(self.X.dtype).endswith("float64"):
+            self.dtype = exact  # converting on every pass would cost more than it saves
+
+    def _resident(self) -> bool:
+        """Whether all blocks may be held at once: they are views, or small enough copies."""
+        X, n_bytes = self.X, self.n_stored * self.dtype.itemsize
+        plain = self.shift is None and self.n_rows == X.shape[0]
+        plain &= str(self.dtype).endswith(str(X.dtype).removeprefix("torch."))
+        if isinstance(X, Tensor) and plain and X.device == self.device:
+            return True
+        if self.device.type == "cuda":
+            return n_bytes * (6 if self.is_sparse else 1) < usable_memory(self.device) / 2
+        if self.is_sparse or n_bytes <= HOST_COPY_BYTES:
+            return True
+        if not isinstance(X, np.ndarray) or self.device != CPU:
+            return False
+        half_copy = n_bytes <= X.nbytes / 2 and X.nbytes < usable_memory(CPU) / 2
+        return (half_copy and not is_mapped(X)) or (
+            plain and viewable(X) and X.itemsize in X.strides
+        )
+
+    def _load(self) -> Iterator[Block]:
+        for rows, memo in zip(self.slices, self.memos):
+            X = sparse_rows(self.X, rows) if self.is_sparse else self.X[rows]
+            part = self.targets.take(rows)
+            if part.weights is not None and not part.weights.all():
+                X, part = X[part.weighted_rows], part.take(part.weighted_rows)
+            if len(part.codes):
+                weights = None if part.weights is None else part.weights / self.mean_weight
+                kind = SparseBlock if self.is_sparse else DenseBlock
+                block = kind(X, self.shift, part.codes, weights, self.device, self.dtype)
+                block.memo = memo
+                yield block
+
+    def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
+        if self.kept is None and self._resident():
+            self.kept = list(self._load())
+        results = (function(block, *args) for block in self.kept or self._load())
+        totals = next(results)
+        for parts in results:
+            totals = [total.double().add_(part) for total, part in zip(totals, parts)]
+        return [total.cpu().numpy().astype(np.float64, copy=False) for total in totals]
+
+    def refine(self, shift: np.ndarray | None) -> None:
+        super().refine(shift)
+        self.kept, self.memos = None, [{} for _ in self.slices]
+
+    def require_finite(self, names: Any) -> None:
+        require_finite(self.X, names)

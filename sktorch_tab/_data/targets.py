@@ -1,0 +1,150 @@
+"""Labels as class codes, and sample and class weights as one weight per row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_consistent_length, column_or_1d, compute_class_weight
+
+from .matrix import to_numpy
+
+# With more rows than this, labels that hardly ever repeat are identifiers, not classes.
+MIN_ROWS_TO_SPOT_IDS = 20
+
+
+@dataclass
+class Targets:
+    classes: np.ndarray
+    codes: np.ndarray  # (n_rows,) positions in `classes`
+    weights: np.ndarray | None  # (n_rows,) sample weight times class weight
+
+    def take(self, rows: Any) -> "Targets":
+        weights = None if self.weights is None else self.weights[rows]
+        return Targets(self.classes, self.codes[rows], weights)
+
+    @property
+    def totals(self) -> np.ndarray:
+        """The weight of each class."""
+        return np.bincount(self.codes, self.weights, len(self.classes)).astype(np.float64)
+
+    @property
+    def base_rates(self) -> np.ndarray:
+        return base_rate_logits(self.totals, len(self.weighted_rows))
+
+    @property
+    def weighted_rows(self) -> np.ndarray:
+        """Positions of the rows that count."""
+        return np.arange(len(self.codes)) if self.weights is None else np.flatnonzero(self.weights)
+
+
+def count_logits(n_classes: int) -> int:
+    return 1 if n_classes == 2 else n_classes
+
+
+def base_rate_logits(totals: np.ndarray, n_rows: int) -> np.ndarray:
+    """Logits of the classes' shares of the weight. An absent class gets less than one row's."""
+    logs = np.log(np.where(totals > 0, totals / totals.sum(), 1 / (n_rows + 1)))
+    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
+
+
+def read_targets(
+    y: Any, n_rows: int, sample_weight: Any, class_weight: Any, classes: np.ndarray | None = None
+) -> Targets:
+    """Encode y. Without `classes`, find them and require a classification problem."""
+    known, codes = encode_labels(y, classes)
+    if len(codes) != n_rows:
+        check_consistent_length(range(n_rows), codes)
+    targets = Targets(known, codes, read_weights(sample_weight, n_rows))
+    if targets.weights is not None and not targets.weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
+    if class_weight is not None:
+        factors = class_factors(class_weight, known, targets.totals)[codes]
+        targets.weights = factors if targets.weights is None else factors * targets.weights
+    if classes is None:
+        require_classes(known, targets.totals, n_rows)
+    return targets
+
+
+def encode_labels(y: Any, classes: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes and each row's position in them."""
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None.")
+    if np.ndim(labels := to_numpy(y)) != 1:
+        labels = column_or_1d(labels, warn=True)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        # NumPy has turned any number or NaN in the list into text.
+        encode_labels(np.array(y, object).ravel())
+    codes, found = pd.factorize(labels.astype(labels.dtype.newbyteorder("="), copy=False))
+    if len(codes) and codes.min() < 0:
+        raise ValueError("Input y contains NaN. Drop the rows that have no label.")
+    found = _check_label_values(found)
+    if classes is None:
+        classes = np.sort(found)
+    positions = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in found.tolist() if label not in positions]:
+        raise ValueError(f"y has labels {unknown[:5]} that are not in classes {classes.tolist()}.")
+    return classes, np.array([positions[label] for label in found.tolist()], np.int64)[codes]
+
+
+def _check_label_values(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype == object:
+        kind = pd.api.types.infer_dtype(labels)
+        if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
+            labels = np.array(labels.tolist())
+        elif kind not in ("string", "empty"):
+            raise ValueError(
+                f"Unknown label type: y must be all text or all numbers, got {list(labels[:5])}."
+            )
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise ValueError("Input y contains infinity.")
+    if labels.dtype.kind == "f" and (fractions := labels[labels != np.round(labels)]).size:
+        raise ValueError(
+            f"Unknown label type: continuous. y has values such as {fractions[0]}, "
+            "but a classifier needs discrete classes."
+        )
+    return labels
+
+
+def require_classes(classes: np.ndarray, totals: np.ndarray, n_rows: int) -> None:
+    """Refuse labels that are not a classification problem."""
+    if np.count_nonzero(totals) < 2:
+        raise ValueError(
+            "A classifier needs samples of at least 2 classes with a weight above zero, but the "
+            f"data contains only one class: {classes[totals > 0].tolist()}."
+        )
+    if n_rows > MIN_ROWS_TO_SPOT_IDS and len(classes) > 0.9 * n_rows:
+        raise ValueError(
+            f"y has {len(classes):,} unique classes in {n_rows:,} rows, so it looks like row IDs "
+            "or a regression target. Pass the column of class labels."
+        )
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = to_numpy(sample_weight).astype(np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
+    return _check_weights(weights, "sample_weight")
+
+
+def _check_weights(weights: np.ndarray, name: str) -> np.ndarray:
+    if not np.isfinite(weights).all():
+        raise ValueError(f"Input {name} contains NaN or infinity.")
+    if (weights < 0).any():
+        raise ValueError(f"Negative values in {name}: a weight cannot be negative.")
+    return weights
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The factor on each class's rows, given the classes' total sample weights."""
+    if class_weight == "balanced":
+        present = totals > 0
+        return present * totals.sum() / (present.sum() * np.where(present, totals, 1))
+    factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    return _check_weights(factors, "class_weight")
