@@ -1,0 +1,1 @@
+"""Torch modules that hold many models on a leading member axis."""

@@ -1,0 +1,165 @@
+"""Layers of M members, each with its backward pass beside its forward pass.
+
+Activations are (members, width, rows). An input may have S < M entries on its first axis: then
+each run of M / S members shares one. Written-out gradients skip autograd's cost per operation,
+which is most of a small network's step.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+aten = torch.ops.aten
+# In scaled units. A narrower ramp would turn float32 rounding into a signal.
+MIN_RAMP_WIDTH = 1e-4
+GATE_SPEED = 3.0
+
+
+class Activation(NamedTuple):
+    forward: Callable[[Tensor], Tensor]
+    backward: Callable[[Tensor, Tensor, Tensor], Tensor]  # (gradient, input, output)
+
+
+ACTIVATIONS = {
+    "identity": Activation(lambda x: x, lambda g, x, y: g),
+    "relu": Activation(torch.relu_, lambda g, x, y: aten.threshold_backward.default(g, y, 0)),
+    "tanh": Activation(torch.tanh_, lambda g, x, y: aten.tanh_backward.default(g, y)),
+    "logistic": Activation(torch.sigmoid_, lambda g, x, y: aten.sigmoid_backward.default(g, y)),
+    "gelu": Activation(nn.functional.gelu, lambda g, x, y: aten.gelu_backward.default(g, x)),
+    "silu": Activation(nn.functional.silu, lambda g, x, y: aten.silu_backward.default(g, x)),
+}
+
+
+class SparseBatch(NamedTuple):
+    """The non-zero entries of S batches, padded with zeros to (S, 1, entries)."""
+
+    rows: Tensor
+    columns: Tensor
+    values: Tensor
+    n_rows: int
+
+    @classmethod
+    def of(cls, batches: list[sp.csr_array], like: Tensor) -> "SparseBatch":
+        """Pack matrices of equal height, on the device and in the dtype of `like`."""
+        shape = (len(batches), 1, max(batch.nnz for batch in batches))
+        packed = [np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.zeros(shape)]
+        for source, batch in enumerate(batches):
+            entries = batch.tocoo()
+            for array, values in zip(packed, (entries.row, entries.col, entries.data)):
+                array[source, 0, : batch.nnz] = values
+        rows, columns, values = (torch.from_numpy(array).to(like.device) for array in packed)
+        return cls(rows, columns, values.to(like.dtype), batches[0].shape[0])
+
+    def multiply(self, dense: Tensor, read: Tensor, write: Tensor, size: int) -> Tensor:
+        """Add each value times `dense` at index `read` into a new last axis at index `write`."""
+        shape = (*dense.shape[:2], -1)
+        products = dense.gather(2, read.expand(shape)) * self.values
+        return dense.new_zeros(*shape[:2], size).scatter_add_(2, write.expand(shape), products)
+
+
+def _parameter(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float32, device="cpu"))
+
+
+class Linear(nn.Module):
+    """An affine map per member."""
+
+    def __init__(self, n_members: int, n_in: int, n_out: int) -> None:
+        super().__init__()
+        self.weight = _parameter(n_members, n_out, n_in)
+        self.bias = _parameter(n_members, n_out, 1)
+
+    def matrix(self) -> Tensor:
+        return self.weight
+
+    def forward(self, x: Any) -> Tensor:
+        weight = self.matrix()
+        if isinstance(x, SparseBatch):
+            shared = weight.reshape(len(x.values), -1, weight.shape[2])
+            product = x.multiply(shared, x.columns, x.rows, x.n_rows)
+        elif x.shape[0] == weight.shape[0]:
+            return torch.baddbmm(self.bias, weight, x)
+        else:
+            product = torch.bmm(weight.reshape(x.shape[0], -1, weight.shape[2]), x)
+        return product.view(*weight.shape[:2], -1).add_(self.bias)
+
+    def gradients(self, grad: Tensor, x: Any) -> list[Tensor]:
+        """Gradients of the weight and the bias, from that of the output."""
+        if isinstance(x, SparseBatch):
+            shared = grad.view(len(x.values), -1, x.n_rows)
+            weight_grad = x.multiply(shared, x.rows, x.columns, self.weight.shape[2])
+        elif x.shape[0] == grad.shape[0]:
+            weight_grad = torch.bmm(grad, x.mT)
+        else:
+            weight_grad = torch.bmm(grad.view(x.shape[0], -1, x.shape[2]), x.mT)
+        return [weight_grad.view(grad.shape[0], -1), grad.sum(2)]
+
+    def input_gradient(self, grad: Tensor, n_inputs: int | None = None) -> Tensor:
+        """Gradient of the input, or of its first `n_inputs` features."""
+        weight = self.matrix() if n_inputs is None else self.matrix()[:, :, :n_inputs]
+        return torch.bmm(weight.mT, grad)
+
+
+class GatedLinear(Linear):
+    """A Linear with a learned factor on each input, which quickly turns up those that matter."""
+
+    def __init__(self, n_members: int, n_in: int, n_out: int) -> None:
+        super().__init__(n_members, n_in, n_out)
+        self.gate = _parameter(n_members, 1, n_in)
+
+    def matrix(self) -> Tensor:
+        return self.weight * (1 + GATE_SPEED * self.gate)
+
+    def gradients(self, grad: Tensor, x: Any) -> list[Tensor]:
+        flat, bias_grad = super().gradients(grad, x)
+        matrix_grad = flat.view_as(self.weight)
+        gate_grad = (matrix_grad * self.weight).sum(1).mul_(GATE_SPEED)
+        matrix_grad.mul_(1 + GATE_SPEED * self.gate)
+        return [flat, bias_grad, gate_grad]
+
+
+class PiecewiseLinearEmbedding(nn.Module):
+    """Describe each of the first `n_columns` features by learned piecewise-linear functions.
+
+    Each function mixes fixed ramps, which rise from -1 to 1 between two knots. Its values are put
+    in front of the features, which pass through. The ramps have one entry per input, (S, ...).
+    """
+
+    slope: Tensor
+    offset: Tensor
+
+    def __init__(self, n_members: int, n_columns: int, n_ramps: int, n_functions: int) -> None:
+        super().__init__()
+        self.weight = _parameter(n_members, n_columns, n_functions, n_ramps)
+        for name in ("slope", "offset"):
+            self.register_buffer(name, self.weight.new_zeros(n_members, n_columns, n_ramps, 1))
+        self.n_columns, self.width = n_columns, n_columns * n_functions
+
+    def place_knots(self, knots: np.ndarray) -> None:
+        """Span the ramps between ascending knots (members, columns, ramps + 1)."""
+        low, high = knots[..., :-1, None], knots[..., 1:, None]
+        # Equal knots leave an unused ramp, which stays at 0.
+        slope = np.divide(2, high - low, out=np.zeros(low.shape), where=high - low > MIN_RAMP_WIDTH)
+        self.slope.copy_(torch.from_numpy(slope))
+        self.offset.copy_(torch.from_numpy(-slope * (low + high) / 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.trace(x)[0]
+
+    def trace(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the ramps (M, columns, ramps, rows) for `gradients`."""
+        weight = self.weight
+        values = x[:, : self.n_columns, None].contiguous()
+        ramps = (self.slope * values).add_(self.offset).clamp_(-1, 1)
+        if (n_sharing := len(weight) // len(ramps)) > 1:
+            ramps, x = (part.repeat_interleave(n_sharing, dim=0) for part in (ramps, x))
+        functions = (weight @ ramps).view(len(weight), self.width, -1)
+        return torch.cat([functions, x.expand(len(weight), -1, -1)], dim=1), ramps
+
+    def gradients(self, grad: Tensor, ramps: Tensor) -> list[Tensor]:
+        """Gradient of the weight, from that of the functions' values."""
+        return [(grad.view(*self.weight.shape[:3], -1) @ ramps.mT).flatten(1)]
