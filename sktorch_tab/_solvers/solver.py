@@ -1,0 +1,176 @@
+"""Minimise the objective in few passes over the rows."""
+
+import math
+
+import numpy as np
+import torch
+
+from .budget import Budget
+from .lasso import steepest_slope
+from .models import CholeskyModel, DiagonalModel, LassoModel, Model
+from .objective import Objective, Point, dot
+from .progress import Progress
+
+# A Hessian that costs more passes than this has to be earned by slow progress without one.
+AFFORDABLE_PASSES = 10
+MIN_WORKING_COLUMNS = 128
+MAX_STEPS_PER_ITERATION = 50
+MAX_BACKTRACKS = 30
+MIN_RADIUS = 0.5
+# Float32 cannot resolve the losses of rows that are this well classified.
+MIN_FLOAT32_LOSS = 1e-3
+
+
+class Solver:
+    """An iteration is one model of the curvature, and the steps that use it.
+
+    After `set_penalty` the solver goes on from its last pass, which makes a path cheap.
+    """
+
+    def __init__(self, objective: Objective, theta: np.ndarray, tol: float, precise: bool) -> None:
+        self.objective, self.theta, self.tol = objective, theta, tol
+        self.budget = Budget(objective)
+        self.point: Point | None = None
+        self.hessian: np.ndarray | None = None
+        self.dense = self._hessian_cost() <= AFFORDABLE_PASSES
+        self.stretch = 1.0
+        # The longest move of any parameter. Newton's first steps overshoot for rare classes.
+        self.radius = 1.5 if objective.n_logits > 1 and self._is_large() else math.inf
+        if precise:
+            self._use_float64()
+        elif not self._is_large():
+            self.budget.dtype = objective.rows.dtype
+
+    def set_penalty(self, l2: float, l1: float) -> None:
+        self.objective.set_penalty(l2, l1)
+        self.progress = Progress(self.tol)
+        self.diagonal: DiagonalModel | None = None
+        self.stuck = False
+        # Only the penalty has changed, so an expensive Hessian is still the best that there is.
+        self.reuse_hessian = self.hessian is not None and not l1
+
+    def _use_float64(self) -> None:
+        self.budget.dtype, rows = torch.float64, self.objective.rows
+        if rows.dtype != torch.float64:
+            rows.refine(rows.shift)
+            self.point = None
+
+    def _is_large(self) -> bool:
+        return self.objective.rows.n_stored >= 2**14
+
+    def _hessian_cost(self) -> float:
+        return self.budget.hessian_cost(self.objective.rows.n_columns)
+
+    def iterate(self) -> bool:
+        """Take one iteration, and return whether `theta` is now the optimum."""
+        objective, smooth = self.objective, self.objective.l1 is None
+        point, model, cost = self._smooth_model() if smooth else self._l1_model()
+        value, gradient = objective.value(point), objective.smooth_gradient(point)
+        if model is not self.diagonal:
+            self.progress.start_model()
+        for _ in range(MAX_STEPS_PER_ITERATION):
+            step, slope = model.propose(point.theta, gradient)
+            self.progress.record(abs(slope) / 2, value)
+            if self.progress.converged(model.sees_all_directions):
+                if not smooth and model is self.diagonal and cost < math.inf:
+                    self.dense = True  # orthant steps stall; a Hessian confirms the optimum
+                    break
+                # The last step is too small to need checking, unless it is along a flat valley.
+                if model.sees_all_directions and np.abs(step).max() < 0.1:
+                    self.theta = model.move(point.theta, step)
+                return True
+            outgrown = not model.sees_all_directions and model is not self.diagonal
+            renew = outgrown or self.progress.worth_renewing(cost)
+            self.dense |= renew and model is self.diagonal
+            found = self._search(model, point, value, step, slope, renew and smooth)
+            if found is None:
+                return self._recover()
+            step, (point, value) = found[0].theta - point.theta, found
+            self.point, self.theta = point, point.theta
+            previous, gradient = gradient, objective.smooth_gradient(point)
+            self.stretch = 1.0
+            if renew and smooth and self._is_large() and not self.progress.within(1e-5):
+                # Far out the loss flattens, so Newton steps fall short, each by about as much.
+                self.stretch += min(max(dot(gradient, step) / dot(previous, step), 0), 0.4)
+            if renew:
+                break
+            model.learn(step, gradient - previous)
+        if value < MIN_FLOAT32_LOSS:
+            self._use_float64()
+        return False
+
+    def _smooth_model(self) -> tuple[Point, Model, float]:
+        """The current point, a model there, and the cost of a better one in passes."""
+        objective, cost = self.objective, self._hessian_cost()
+        if not self.dense:
+            self.point = self.point or objective.evaluate(self.theta)
+            self.diagonal = self.diagonal or DiagonalModel(objective)
+            return self.point, self.diagonal, cost
+        if not self.point or (self.point.hessian is None and not self.reuse_hessian):
+            self.point = objective.evaluate(self.theta, self.budget.request())
+        self.hessian = self.hessian if self.point.hessian is None else self.point.hessian
+        self.reuse_hessian = False
+        assert self.hessian is not None
+        model = CholeskyModel(objective, self.hessian, self.budget.dtype)
+        # Nearly collinear columns need float64: first in the Hessian, and if worse, in the passes.
+        if self.budget.dtype == torch.float32:
+            if model.smallest_eigenvalue() < 2 * model.damping:
+                self.budget.dtype, self.point = torch.float64, None
+        elif objective.rows.dtype == torch.float32 and model.smallest_eigenvalue() < 1e-7:
+            self._use_float64()
+        return (self.point, model, cost) if self.point else self._smooth_model()
+
+    def _l1_model(self) -> tuple[Point, Model, float]:
+        """Like `_smooth_model`, on the columns in use and those that most want to be."""
+        objective, columns = self.objective, np.arange(self.objective.rows.n_columns)
+        assert objective.l1 is not None
+        if len(columns) * objective.n_logits > MIN_WORKING_COLUMNS:
+            self.point = point = self.point or objective.evaluate(self.theta)
+            slope = steepest_slope(objective.smooth_gradient(point), point.theta, objective.l1)
+            used = point.theta[:, :-1].any(0)
+            urge = np.where(used, np.inf, np.abs(slope[:, :-1]).max(0))
+            size = max(2 * used.sum(), MIN_WORKING_COLUMNS)
+            columns = np.sort(np.argsort(-urge)[: min(size, np.count_nonzero(urge) + 8)])
+        cost = self.budget.hessian_cost(len(columns))
+        if cost == math.inf or not (self.dense or cost <= 3 * AFFORDABLE_PASSES):
+            self.diagonal = self.diagonal or DiagonalModel(objective)
+            return self.point or objective.evaluate(self.theta), self.diagonal, cost
+        self.point = objective.evaluate(self.theta, self.budget.request(columns))
+        hessian, self.point.hessian = self.point.hessian, None
+        assert hessian is not None
+        return self.point, LassoModel(objective, hessian, columns), min(cost + 1, 3)
+
+    def _search(
+        self, model: Model, start: Point, value: float, step: np.ndarray, slope: float, renew: bool
+    ) -> tuple[Point, float] | None:
+        """Shorten the step until the objective falls, as far as rounding lets that be seen."""
+        noise = 8 * torch.finfo(self.objective.rows.dtype).eps * max(value, MIN_FLOAT32_LOSS * 10)
+        size = np.abs(step).max()
+        length = 1.0 if model is self.diagonal else min(self.stretch, self.radius / size)
+        for attempt in range(MAX_BACKTRACKS if slope < 0 else 0):
+            # The next Hessian rides on this pass, unless it is dear and the step is in doubt.
+            wanted = renew and self._hessian_cost() < (1 if attempt else 4)
+            request = self.budget.request() if wanted else None
+            point = self.objective.evaluate(model.move(start.theta, length * step), request)
+            reached = self.objective.value(point)
+            if reached <= value + 1e-4 * length * slope + noise:
+                if attempt and model is not self.diagonal and self._is_large():
+                    self.radius = max(length * size, MIN_RADIUS)
+                elif length < 1:
+                    self.radius *= 1.5
+                return point, reached
+            if attempt == 0 and model is not self.diagonal and -slope < 1e-3 * value:
+                # So close to the optimum, only a sample that missed important rows overshoots.
+                self.budget.sample_factor *= 1.5
+            parabola_minimum = -slope * length / (2 * (reached - value - length * slope))
+            length *= min(parabola_minimum, 0.5) if parabola_minimum > 0.1 else 0.1
+        return None
+
+    def _recover(self) -> bool:
+        """After a failed step, drop every shortcut. A second failure is the limit of float64."""
+        if self.stuck:
+            return self.progress.within(1e-12)
+        self._use_float64()
+        self.stuck, self.point, self.diagonal = True, None, None
+        self.budget.sample_factor *= 4
+        return False
