@@ -1,0 +1,60 @@
+"""What a list of skorch callbacks asks of training."""
+
+import copy
+import dis
+import traceback
+from typing import Any
+
+from skorch.callbacks import BatchScoring, Callback, EpochScoring, LRScheduler
+
+BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
+
+
+def _unnamed(callbacks: Any) -> list[Any]:
+    """skorch takes instances, classes, and (name, callback) pairs."""
+    items = [item[1] if isinstance(item, tuple | list) else item for item in callbacks or ()]
+    return [item() if isinstance(item, type) else item for item in items]
+
+
+def are_callbacks(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(c, Callback) for c in _unnamed(value))
+
+
+def watch_batches(callbacks: Any) -> bool:
+    return any(
+        getattr(type(callback), hook) is not getattr(Callback, hook)
+        for callback in _unnamed(callbacks)
+        for hook in BATCH_HOOKS
+    )
+
+
+def schedule_lr(callbacks: Any) -> bool:
+    return any(isinstance(callback, LRScheduler) for callback in _unnamed(callbacks))
+
+
+def need_validation(callbacks: Any) -> bool:
+    return any(
+        str(getattr(callback, "monitor", "")).startswith("valid")
+        or (isinstance(callback, EpochScoring | BatchScoring) and not callback.on_train)
+        for callback in _unnamed(callbacks)
+    )
+
+
+def without_state(item: Any) -> Any:
+    """Copies of callbacks without what training left on them: tensors, data, the optimizer."""
+    if isinstance(item, list | tuple):
+        return type(item)(without_state(entry) for entry in item)
+    if isinstance(item, Callback):
+        item = copy.copy(item)
+        item.__dict__ = {name: v for name, v in vars(item).items() if not name.endswith("_")}
+    return item
+
+
+def is_stop_request(interrupt: KeyboardInterrupt) -> bool:
+    """Tell a callback's `raise KeyboardInterrupt`, skorch's way to stop, from a real Ctrl-C.
+
+    A signal surfaces at whatever instruction was running, never at a callback's own `raise`.
+    """
+    *_, (frame, _) = traceback.walk_tb(interrupt.__traceback__)
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return instruction == "RAISE_VARARGS" and isinstance(frame.f_locals.get("self"), Callback)

@@ -1,0 +1,137 @@
+"""Batches for every member, gathered many steps at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from .._data.device import to_tensor, usable_memory
+from .._data.matrix import row_slices
+from .._data.targets import count_logits
+from .._modules.layers import SparseBatch
+from .._modules.scaler import WIDE, Scaler
+from .plan import Split
+
+CHUNK_CELLS = 2**19
+# Larger features are made from the input batch by batch, so a memory map is never copied whole.
+HOST_RESIDENT_BYTES = 2**29
+
+
+class Chunk(NamedTuple):
+    """T steps for S sources; a source is one member's rows of one fold."""
+
+    features: Any  # T tensors (S, width, rows), or SparseBatches
+    target: Tensor  # (T, S, 1, logits, rows), one-hot
+    weight: Tensor  # (T, S, 1, 1, rows), zero on padding
+    rows: np.ndarray  # (T, S, rows)
+
+
+class Features:
+    """A data set's scaled features, kept on the device when they fit there."""
+
+    def __init__(self, scaler: Scaler, X: Any, device: torch.device, share: float) -> None:
+        self.scaler, self.X = scaler, X
+        self.sparse = sp.issparse(X) and X.shape[1] > WIDE
+        self.resident: Any = None
+        room = usable_memory(device) / 4 if device.type == "cuda" else HOST_RESIDENT_BYTES
+        if self.sparse:
+            self.resident = scaler.features(X, torch.float32)
+        elif not sp.issparse(X) and 4 * X.shape[0] * scaler.width <= room * share:
+            shape = (X.shape[0], scaler.width)
+            self.resident = torch.empty(shape, dtype=torch.float32, device=device)
+            for rows in row_slices(X, scaler.width, cells=CHUNK_CELLS):
+                self.resident[rows] = scaler.features(X[rows], torch.float32)
+
+    def take(self, rows: np.ndarray, index: Tensor) -> Any:
+        """Features of rows (T, members, B), which `index` holds on the device."""
+        if self.sparse:
+            return [[self.resident[batch] for batch in step] for step in rows]
+        if self.resident is None:
+            features = self.scaler.features(self.X[rows.ravel()], torch.float32).to(index.device)
+        else:
+            features = self.resident.index_select(0, index.reshape(-1))
+        return features.view(*rows.shape, -1)
+
+
+class Feed:
+    """The batches of one epoch. Short batches are padded with rows of no weight."""
+
+    def __init__(
+        self, splits: list[Split], features: list[Features], batch_size: int, device: torch.device
+    ) -> None:
+        self.splits, self.features, self.device = splits, features, device
+        self.n_logits = count_logits(len(splits[0].targets.classes))
+        self.lengths = np.array([len(rows) for split in splits for rows in split.rows])
+        longest = int(self.lengths.max())
+        self.batch_size = longest if batch_size == -1 else min(batch_size, longest)
+        self.n_steps = -(-longest // self.batch_size)
+        # Weights are normalised over all rows, so that a light batch takes a small step.
+        self.batch_rows = np.minimum(self.lengths, self.batch_size)
+        width = 1 if features[0].sparse else features[0].scaler.width
+        step_cells = len(self.lengths) * self.batch_size * (width + 8 * self.n_logits)
+        cells = CHUNK_CELLS if device.type == "cpu" else 64 * CHUNK_CELLS
+        self.chunk_steps = max(1, cells // step_cells)
+        self.fixed: list[Chunk] | None = None
+        self.sources = [(split.targets, rows) for split in splits for rows in split.rows]
+        self.divisors = [
+            (len(rows) if targets.weights is None else targets.weights[rows].sum()) / len(rows) * n
+            for (targets, rows), n in zip(self.sources, self.batch_rows)
+        ]
+
+    def in_order(self) -> Iterator[Chunk] | list[Chunk]:
+        chunks = self._chunks([rows for _, rows in self.sources])
+        if self.n_steps > 1 and any(features.resident is None for features in self.features):
+            return chunks
+        self.fixed = self.fixed or list(chunks)
+        return self.fixed
+
+    def shuffled(self, seed: int, epoch: int) -> Iterator[Chunk] | list[Chunk]:
+        if self.n_steps == 1:
+            return self.in_order()
+        orders = []
+        for split in self.splits:
+            rng = np.random.default_rng([seed, 0, epoch])
+            orders += [rng.permutation(rows) for rows in split.rows]
+        return self._chunks(orders)
+
+    def _chunks(self, orders: list[np.ndarray]) -> Iterator[Chunk]:
+        n_rows = self.chunk_steps * self.batch_size
+        for start in range(0, self.n_steps * self.batch_size, n_rows):
+            size = min(n_rows, self.n_steps * self.batch_size - start)
+            rows, codes = np.zeros((2, len(orders), size), np.int64)
+            weights = np.zeros(rows.shape, np.float32)
+            for source, (order, (targets, _)) in enumerate(zip(orders, self.sources)):
+                part = order[start : start + size]
+                rows[source, : len(part)], rows[source, len(part) :] = part, order[0]
+                codes[source] = targets.codes[rows[source]]
+                raw = 1.0 if targets.weights is None else targets.weights[part]
+                weights[source, : len(part)] = raw / self.divisors[source]
+            yield self._gather(
+                *(
+                    np.ascontiguousarray(a.reshape(len(a), -1, self.batch_size).swapaxes(0, 1))
+                    for a in (rows, codes, weights)
+                )
+            )
+
+    def _gather(self, rows: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> Chunk:
+        index, label, weight = (to_tensor(array, self.device) for array in (rows, codes, weights))
+        label, weight = label[:, :, None, None], weight[:, :, None, None]
+        if self.n_logits == 1:
+            target = label.to(torch.float32)
+        else:
+            target = weight.new_zeros(*rows.shape[:2], 1, self.n_logits, self.batch_size)
+            target.scatter_(3, label, 1.0)
+        n_members = rows.shape[1] // len(self.splits)
+        spans = [slice(start, start + n_members) for start in range(0, rows.shape[1], n_members)]
+        parts = [fold.take(rows[:, s], index[:, s]) for fold, s in zip(self.features, spans)]
+        features: Any
+        if self.features[0].sparse:
+            features = [
+                SparseBatch.of([b for fold in step for b in fold], weight) for step in zip(*parts)
+            ]
+        else:
+            features = (torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]).mT.unbind()
+        return Chunk(features, target, weight, rows)

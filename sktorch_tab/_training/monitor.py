@@ -1,0 +1,99 @@
+"""Each model's history, best weights and reason to stop."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.device import to_tensor
+from .plan import Plan
+
+PLATEAU_EPOCHS = 10
+DIVERGED_LOSS_RATIO = 20
+BLOWN_UP_LOSS_RATIO = 2000
+BLOWN_UP_WEIGHT = 1e8
+
+
+def loss_and_hits(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """Weighted sums of log loss and right answers, (2, S, C), of logits (T, S, C, K, rows)."""
+    if logits.shape[3] == 1:
+        margin = logits * (1 - 2 * target)
+        loss, hits = torch.nn.functional.softplus(margin), margin < 0
+    else:
+        logits = logits - (logits * target).sum(3, keepdim=True)
+        loss = logits.logsumexp(3, keepdim=True)
+        hits = (logits - target).amax(3, keepdim=True) < 0
+    return (torch.stack([loss, hits]) * weight).sum(5).sum((1, 4), dtype=torch.float64)
+
+
+class Monitor:
+    """Follow members (folds, ensemble, settings); a model is one fold and setting.
+
+    A model that has stopped keeps its weights here, while the others train on beside it.
+    """
+
+    def __init__(self, plan: Plan, shape: tuple[int, int, int], weights: Tensor) -> None:
+        self.plan, self.shape = plan, shape
+        self.kept = weights.clone()
+        self.best_loss = np.full(shape, np.inf)
+        self.stale = np.zeros(shape, int)
+        self.running = np.ones((shape[0], 1, shape[2]), bool)
+        self.n_epochs = np.zeros(self.running.shape, int)
+        self.epochs: list[dict[str, np.ndarray]] = []
+
+    def observe(self, figures: dict[str, np.ndarray], weights: Tensor) -> dict[str, float]:
+        """Take an epoch's figures per member; return the first model's."""
+        means = {name: v.reshape(self.shape).sum(1) / self.shape[1] for name, v in figures.items()}
+        self.epochs.append(means)
+        self.n_epochs += self.running
+        going = np.isfinite(means["train_loss"])
+        if self.plan.patience is not None:
+            loss = figures["valid_loss"].reshape(self.shape)
+            better = (loss < self.best_loss) & self.running
+            self.best_loss = np.where(better, loss, self.best_loss)
+            self.stale = np.where(better, 0, self.stale + 1)
+            self._keep(better, weights)
+            going &= self.stale.min(1) < self.plan.patience
+        if self.plan.tol and len(self.epochs) >= PLATEAU_EPOCHS:
+            recent = np.array([epoch["train_loss"] for epoch in self.epochs[-PLATEAU_EPOCHS:]])
+            with np.errstate(invalid="ignore"):
+                going &= np.ptp(recent, axis=0) > self.plan.tol * recent[-1]
+        if not going.all():
+            self.stop(~going[:, None], weights)
+        return {name: float(mean[0, 0]) for name, mean in means.items()}
+
+    def stop(self, models: Any, weights: Tensor) -> None:
+        """End the training of some models, at `weights` unless they have better ones."""
+        self._keep(self.running & models & np.isinf(self.best_loss), weights)
+        self.running &= ~np.asarray(models)
+
+    def _keep(self, members: np.ndarray, weights: Tensor) -> None:
+        if members.any():
+            chosen = to_tensor(members.reshape(-1, 1), weights.device)
+            torch.where(chosen, weights, self.kept, out=self.kept)
+
+    def histories(self) -> list[list[list[dict[str, float]]]]:
+        """One row per epoch, by fold and setting."""
+        names = ["epoch", *(self.epochs[0] if self.epochs else ())]
+        n_folds, _, n_settings = self.shape
+        shape = (len(self.epochs), len(names) - 1, n_folds, n_settings)
+        table = np.array([list(epoch.values()) for epoch in self.epochs]).reshape(shape)
+        return [
+            [
+                [dict(zip(names, [0, *row])) for row in table[:n, :, fold, setting].tolist()]
+                for setting, n in enumerate(self.n_epochs[fold, 0])
+            ]
+            for fold in range(n_folds)
+        ]
+
+
+def has_diverged(
+    weights: np.ndarray, rows: list[dict[str, float]], n_logits: int, resumed: bool
+) -> bool:
+    """Whether training blew up, or ended far worse than guessing, even with finite numbers."""
+    losses = np.array([0, *(row["train_loss"] for row in rows)]) / np.log(max(n_logits, 2))
+    # A model that trains on may meet a chunk that it gets all wrong.
+    ended_well = resumed or losses[-1] < DIVERGED_LOSS_RATIO
+    bounded = np.abs(weights).max() < BLOWN_UP_WEIGHT and losses.max() < BLOWN_UP_LOSS_RATIO
+    return not (bounded and ended_well)

@@ -1,0 +1,213 @@
+"""The skorch net: it runs a Job's epochs, and shows them to callbacks as skorch would."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import NeuralNetClassifier
+from skorch.dataset import Dataset
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from .._data.device import to_tensor
+from .._data.matrix import row_slices
+from .callbacks import is_stop_request, schedule_lr, watch_batches
+from .job import Job
+from .plan import Fold, Outcome, Plan, Split
+
+
+class _AllStopped(Exception):
+    pass
+
+
+def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Outcome]]:
+    """Train every setting on every fold. Callbacks need a job of one model."""
+    job = Job(folds, plan)
+    net = Net(job, callbacks).initialize()
+    n_earlier = net.resume() if callbacks else 0
+    # Without callbacks nothing needs autograd's bookkeeping.
+    with torch.inference_mode(not callbacks), torch.no_grad():
+        net.run()
+    outcomes = job.outcomes()
+    if callbacks:
+        rows = net.history.to_list()[n_earlier:]
+        outcomes[0][0].history = [{k: v for k, v in r.items() if k != "batches"} for r in rows]
+    for fold, models in zip(folds, outcomes):
+        for model in models:
+            for number, row in enumerate(model.history, start=len(fold.history) + 1):
+                row["epoch"] = number
+    return outcomes
+
+
+def _probabilities(logits: Tensor) -> Tensor:
+    return torch.cat([-logits, logits], 1).sigmoid() if logits.shape[1] == 1 else logits.softmax(1)
+
+
+def _dataset(split: Split, rows: np.ndarray) -> Dataset:
+    if len(rows) == split.X.shape[0] and (rows[1:] > rows[:-1]).all():
+        return Dataset(split.X, split.targets.codes, length=len(rows))
+    return Dataset(split.X[rows], split.targets.codes[rows], length=len(rows))
+
+
+class Net(NeuralNetClassifier):
+    """skorch's epoch loop, history and callbacks, over a Job's batches and steps.
+
+    Callbacks see class codes for labels, and the training batches of an ensemble's first member.
+    They see one validation batch, where each row is predicted only by members that held it out.
+    """
+
+    def __init__(self, job: Job, callbacks: Any) -> None:
+        first = job.folds[0]
+        super().__init__(
+            job.network,
+            criterion=nn.BCEWithLogitsLoss if job.train.n_logits == 1 else nn.CrossEntropyLoss,
+            lr=first.settings[0].lr,
+            max_epochs=job.plan.n_epochs,
+            batch_size=job.train.batch_size,
+            train_split=None,
+            callbacks=list(callbacks or ()),
+            predict_nonlinearity=_probabilities,
+            classes=np.arange(len(first.train.targets.classes)),
+            verbose=int(job.plan.verbose),
+            device=job.plan.device,
+        )
+        self.job_, self.fold_ = job, first
+        self.watched_ = watch_batches(callbacks)
+        self.datasets_: list[Dataset | None] = [None, None]
+        self.bar_: Any = None
+        if callbacks:
+            self.datasets_[0] = _dataset(first.train, first.train.rows[0])
+        if callbacks and first.valid:
+            held = np.unique(np.concatenate(first.valid.rows))
+            self.datasets_[1] = _dataset(first.valid, held)
+            self.positions_ = [np.searchsorted(held, rows) for rows in first.valid.rows]
+            self.iterator_valid__batch_size = len(held)
+
+    def resume(self) -> int:
+        """Show callbacks the epochs of earlier `partial_fit` calls, and return their number."""
+        if self.fold_.optimizer_state and (rows := self.fold_.history):
+            self.history.extend({"batches": [{}], **row} for row in rows)
+            if schedule_lr(self.callbacks):
+                self.optimizer_.param_groups[0].update(initial_lr=self.lr, lr=rows[-1]["lr"])
+        return len(self.history)
+
+    def run(self) -> None:
+        """What `partial_fit` does, except that a real Ctrl-C reaches the caller."""
+        data = {"X": self.fold_.train.X, "y": self.fold_.train.targets.codes}
+        self.bar_ = tqdm(total=self.max_epochs, unit="epoch") if self.verbose else None
+        try:
+            self.notify("on_train_begin", **data)
+            self.fit_loop(**data)
+        except _AllStopped:
+            pass
+        except KeyboardInterrupt as interrupt:
+            if not is_stop_request(interrupt):
+                raise
+        finally:
+            if self.bar_ is not None:
+                self.bar_.close()
+        self.job_.finish()
+        self.notify("on_train_end", **data)
+
+    def get_default_callbacks(self) -> list[Any]:
+        return []
+
+    def initialize_optimizer(self, triggered_directly: Any = None) -> "Net":
+        self.optimizer_ = self.job_.optimizer
+        return self
+
+    def check_data(self, X: Any, y: Any) -> None:
+        """The estimator has checked it."""
+
+    def get_split_datasets(self, X: Any, y: Any = None, **fit_params: Any) -> list[Dataset | None]:
+        return self.datasets_
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> None:
+        """The job feeds itself."""
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        if not self.job_.monitor.running.any():
+            raise _AllStopped
+        super().on_epoch_begin(net, **kwargs)
+        self.job_.begin_epoch()
+
+    def run_single_epoch(self, iterator: None, training: bool, **kwargs: Any) -> None:
+        job = self.job_
+        if training:
+            if self.callbacks:
+                self.optimizer_.hold_frozen()
+            self.n_unseen_ = len(self.fold_.train.rows[0])
+            # A recorded graph would not see a parameter freeze.
+            watched = self.watched_ or self.optimizer_.trainable is not None
+            job.train_epoch(self._watched_step if watched else None)
+        elif job.valid:
+            logits = job.validate(job.valid)
+            if self.callbacks:
+                self._show_validation(torch.cat(logits, dim=2))
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        figures = self.job_.end_epoch()
+        if self.bar_ is not None:
+            self.bar_.set_postfix({k: v for k, v in figures.items() if "loss" in k}, refresh=False)
+            self.bar_.update()
+        if not self.callbacks:
+            return
+        for name in [name for name in figures if name.endswith(("_loss", "_acc"))]:
+            sign = 1 if name.endswith("_loss") else -1
+            earlier = reversed(self.history.to_list()[:-1])
+            best = next((row[name] for row in earlier if row.get(f"{name}_best")), sign * np.inf)
+            figures[f"{name}_best"] = sign * figures[name] < sign * best
+        self.history[-1].update(figures, train_batch_count=self.job_.train.n_steps)
+        if not self.history[-1]["batches"]:
+            self.history.new_batch()  # Checkpoint reads the last batch
+
+    def _watched_step(self, rows: np.ndarray, lr_factor: float, inputs: tuple[Any, ...]) -> Tensor:
+        train, n_rows = self.fold_.train, max(1, min(len(rows), self.n_unseen_))
+        self.n_unseen_ -= n_rows
+        batch = self._batch(train.X[rows[:n_rows]], train.targets.codes[rows[:n_rows]])
+        self.notify("on_batch_begin", batch=batch, training=True)
+        logits = self.job_.backpropagate(*inputs)
+        parameters = list(self.module_.named_parameters())
+        self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
+        self.optimizer_.step(self.optimizer_.coefficients(np.array([lr_factor]))[0])
+        self._end_batch("train", batch, logits[0, :, :n_rows].T)
+        return logits
+
+    def _show_validation(self, logits: Tensor) -> None:
+        dataset: Any = self.datasets_[1]
+        sums = logits.new_zeros(len(dataset), logits.shape[1])
+        for member, positions in zip(logits, self.positions_):
+            sums[positions] += member[:, : len(positions)].T
+        votes = np.bincount(np.concatenate(self.positions_)).astype(np.float32)
+        self.held_out_logits_ = sums / to_tensor(votes, sums.device)[:, None]
+        if self.watched_:
+            batch = self._batch(dataset.X, dataset.y)
+            self.notify("on_batch_begin", batch=batch, training=False)
+            self._end_batch("valid", batch, self.held_out_logits_)
+
+    def _batch(self, X: Any, codes: np.ndarray) -> tuple[Any, Tensor]:
+        rows = to_tensor(X, self.device) if isinstance(X, np.ndarray) else X
+        return rows, to_tensor(codes, self.device)
+
+    def _end_batch(self, prefix: str, batch: tuple[Any, Tensor], logits: Tensor) -> None:
+        binary = logits.shape[1] == 1
+        loss = self.criterion_(logits, batch[1][:, None].to(logits) if binary else batch[1])
+        self.history.record_batch(f"{prefix}_loss", loss.item())
+        self.history.record_batch(f"{prefix}_batch_size", len(logits))
+        self.notify(
+            "on_batch_end", batch=batch, training=prefix == "train", loss=loss, y_pred=logits
+        )
+
+    def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
+        X = X.X if isinstance(X, Dataset) else X
+        if self.datasets_[1] is not None and X is self.datasets_[1].X:
+            yield self.held_out_logits_.to(device)
+            return
+        for rows in row_slices(X, self.module_.row_cells):
+            yield self.module_.logits(X[rows]).to(device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `Checkpoint(f_pickle=...)`: what prediction needs, without the job and its data."""
+        dropped = {"job_": None, "fold_": None, "bar_": None, "datasets_": [None, None]}
+        return super().__getstate__() | dropped

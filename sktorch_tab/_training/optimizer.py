@@ -1,0 +1,134 @@
+"""SGD, Adam and AdamW on one (members, parameters) buffer, with settings per member."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.device import to_tensor
+from .._modules.network import Network
+from .plan import Setting
+
+EPS = 1e-8
+BETA2 = 0.999
+AVERAGE_DECAY = 0.98
+SCHEDULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "constant": np.ones_like,
+    "linear": lambda progress: np.minimum(1, 2 * (1 - progress)),
+    "cosine": lambda progress: (1 + np.cos(np.pi * progress)) / 2,
+}
+
+
+class MemberOptimizer(torch.optim.Optimizer):
+    """The updates of `torch.optim`, with a learning rate, momentum and decay for each member.
+
+    Schedulers see one parameter group. The methods that are overridden with plain versions would
+    otherwise import torch's compiler, which takes over a second in every worker process.
+    """
+
+    def __init__(
+        self, network: Network, weights: Tensor, solver: str, settings: list[Setting], average: bool
+    ) -> None:
+        self.solver, self.weights = solver, weights
+        self.grad, self.mean = torch.zeros_like(weights), torch.zeros_like(weights)
+        self.square = torch.zeros_like(weights[:, : 0 if solver == "sgd" else None])
+        self.average = weights.clone() if average else None
+        self.n_steps = 0
+        self.trainable: Tensor | None = None
+        self.lr = np.array([setting.lr for setting in settings], np.float64)
+        self.momentum = np.array([setting.momentum for setting in settings], np.float64)
+        decay = [setting.weight_decay for setting in settings]
+        self.decoupled = np.array(decay if solver == "adamw" else 0.0)
+        self.l2 = None if solver == "adamw" else self._per_member(decay, 0)
+        self.l1 = self._per_member([setting.l1 for setting in settings], 0)
+        self.rate_factor = self._per_member([setting.rate_factor for setting in settings], 1)
+        self.shrinks = bool(self.decoupled.any())
+        for parameter, grad in zip(network.parameters(), network.unflatten(self.grad)):
+            parameter.grad = grad
+        defaults = {"lr": settings[0].lr, "momentum": settings[0].momentum}
+        super().__init__(list(network.parameters()), defaults)
+
+    def _per_member(self, values: list[Any], neutral: float) -> Tensor | None:
+        table = np.array(np.broadcast_arrays(*values), np.float32).reshape(len(values), -1)
+        return None if (table == neutral).all() else to_tensor(table, self.weights.device)
+
+    @property
+    def learning_rates(self) -> np.ndarray:
+        """Each member's rate, after what a scheduler did to the parameter group's."""
+        return self.lr * (float(self.param_groups[0]["lr"]) / self.defaults["lr"])
+
+    def hold_frozen(self) -> None:
+        """Keep parameters that a callback has frozen where they are."""
+        parameters = self.param_groups[0]["params"]
+        flags = [p.new_full((p[0].numel(),), p.requires_grad) for p in parameters]
+        self.trainable = None if all(p.requires_grad for p in parameters) else torch.cat(flags)
+
+    def coefficients(self, schedule: np.ndarray) -> Tensor:
+        """What `update` needs for the next steps, (steps, 5, M, 1), given their lr factors.
+
+        All that changes from step to step is in this tensor, so a CUDA graph can replay `update`.
+        """
+        group = self.param_groups[0]
+        steps = self.n_steps + np.arange(1, len(schedule) + 1)[:, None]
+        self.n_steps += len(schedule)
+        lr = schedule[:, None] * self.learning_rates
+        momentum = self.momentum + (group["momentum"] - self.defaults["momentum"])
+        table = np.empty((len(schedule), 5, len(self.lr)), np.float32)
+        if self.solver == "sgd":
+            table[:, 0], table[:, 1], table[:, 2] = -lr, momentum, 1 - momentum
+        else:
+            # Adam's bias corrections, folded into the rate, the mean's blend and epsilon.
+            correction = np.sqrt(1 - BETA2**steps)
+            table[:, 0], table[:, 2] = -lr * correction, EPS * correction
+            table[:, 1] = (1 - momentum) / (1 - momentum**steps)
+        table[:, 3] = 1 - lr * self.decoupled
+        table[:, 4] = np.maximum(1 - AVERAGE_DECAY, 4 / (steps + 3))
+        return to_tensor(table[..., None], self.weights.device)
+
+    def update(self, coefficients: Tensor) -> None:
+        """Move the weights by the gradient in `grad`, which is overwritten."""
+        rate, blend, divisor, keep, average_blend = coefficients.unbind()
+        weights, grad = self.weights, self.grad
+        if self.l2 is not None:
+            grad.addcmul_(weights, self.l2)
+        if self.trainable is not None:
+            rate, keep = rate * self.trainable, keep**self.trainable
+        if self.shrinks:
+            weights.mul_(keep)
+        if self.rate_factor is not None:
+            rate = rate * self.rate_factor
+        if self.solver == "sgd":
+            weights.addcmul_(torch.addcmul(grad, self.mean, blend, out=self.mean), rate)
+        else:
+            self.mean.lerp_(grad, blend)
+            self.square.lerp_(grad.mul_(grad), 1 - BETA2)
+            divisor = torch.sqrt(self.square, out=grad).add_(divisor)
+            weights.addcmul_(self.mean / divisor, rate)
+        if self.l1 is not None:
+            # The proximal step, in the same metric as the gradient's.
+            reach = self.l1 * rate / divisor
+            weights.sub_(weights.clamp(reach, -reach))
+        if self.average is not None:
+            self.average.lerp_(weights, average_blend)
+
+    def step(self, coefficients: Tensor) -> None:  # type: ignore[override]
+        """`update`, with the hooks that torch and its schedulers put around this method."""
+        self.update(coefficients)
+
+    def flush_denormals(self) -> None:
+        """Zero what has decayed to nothing: denormal floats are slow on some processors."""
+        for state, smallest in ((self.weights, 1e-15), (self.mean, 1e-15), (self.square, 1e-30)):
+            state.copy_(torch.nn.functional.hardshrink(state, smallest))
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        self.param_groups.append(self.defaults | param_group)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"mean": self.mean, "square": self.square, "n_steps": self.n_steps}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.mean.copy_(to_tensor(state_dict["mean"]))
+        self.square.copy_(to_tensor(state_dict["square"]))
+        self.n_steps = state_dict["n_steps"]

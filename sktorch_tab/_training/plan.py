@@ -1,0 +1,73 @@
+"""What gradient training is given, and what it returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._data.matrix import Matrix
+from .._data.targets import Targets
+from .._modules.network import Network
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all the models of one job share."""
+
+    solver: str
+    batch_size: int  # -1 for full batch
+    n_epochs: int
+    schedule: str
+    seed: int
+    device: torch.device
+    patience: int | None = None  # epochs without a better validation loss; None: no early stop
+    tol: float = 0.0  # stop once the training loss moves by less than this share
+    verbose: bool = False
+
+
+@dataclass
+class Setting:
+    """What may differ between models that train together.
+
+    The penalties and `rate_factor` are numbers, or have one value per parameter.
+    """
+
+    lr: float
+    momentum: float
+    weight_decay: Any
+    dropout: float = 0.0
+    l1: Any = 0.0
+    rate_factor: Any = 1.0
+
+
+@dataclass
+class Split:
+    """Rows of one data set for each member of an ensemble."""
+
+    X: Matrix
+    targets: Targets
+    rows: list[np.ndarray]
+
+
+@dataclass
+class Fold:
+    """One data set, with the network that each of `settings` starts from."""
+
+    network: Network
+    train: Split
+    valid: Split | None
+    settings: list[Setting] = field(default_factory=list)
+    # From an earlier Outcome, to go on where it stopped.
+    optimizer_state: dict[str, Any] | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Outcome:
+    """One trained model."""
+
+    weights: np.ndarray  # (members, P)
+    optimizer_state: dict[str, Any]
+    history: list[dict[str, Any]]  # of this job's epochs
+    diverged: bool
