@@ -1,0 +1,395 @@
+"""The multi-layer perceptron."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.utils import Tags
+
+from .._data.device import own_torch_modes, prediction_device
+from .._data.frames import as_table, encode, fit_encoding
+from .._data.matrix import BLOCK_CELLS, comes_from, require_finite, row_slices, to_numpy
+from .._data.targets import count_logits, read_targets
+from .._modules.layers import ACTIVATIONS
+from .._modules.network import Network
+from .._modules.sensitivity import column_effects
+from .._modules.stored import restore_network, store_network
+from .._training.plan import Fold, Outcome, Plan, Setting
+from . import mlp_recipe as recipe
+from .gradient import Footprint, GradientTrained, Samples, require_both
+from .parameters import (
+    AUTO,
+    BOOLEAN,
+    NONE,
+    POSITIVE,
+    SHARED_RULES,
+    Rule,
+    instance,
+    integer,
+    list_of,
+    number,
+    one_of,
+)
+
+# A training row costs about three predictions, so this is under 2% of a fit.
+IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
+
+
+class MLPClassifier(GradientTrained):
+    """A multi-layer perceptron that takes raw frames, and by default is a small ensemble.
+
+    ``n_estimators=1, embedding=None, dropout=0, early_stopping=False, lr_schedule="constant"`` is
+    the textbook network on standardised input, run for `max_iter` epochs.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or tuple of int, default=(128, 128)
+        Units in each hidden layer.
+    activation : {'gelu', 'relu', 'silu', 'tanh', 'logistic', 'identity'}, default='gelu'
+        The hidden layers' activation.
+    dropout : float, default=0.1
+        The share of hidden units dropped in training.
+    solver : {'adamw', 'adam', 'sgd'}, default='adamw'
+        The optimizer. Each steps and decays weights as its namesake in ``torch.optim``.
+    lr : float, default=0.015
+        The learning rate.
+    lr_schedule : {'auto', 'linear', 'cosine', 'constant'}, default='auto'
+        'linear' holds `lr` for half of the epochs, then lowers it to zero. 'auto' is 'linear',
+        or 'constant' in `partial_fit` and beside an ``LRScheduler`` callback.
+    weight_decay : float, default=None
+        None is 0.05 for AdamW, and 1e-4 for Adam and SGD, where it is an L2 penalty.
+    momentum : float, default=0.9
+        SGD's momentum, or Adam's first beta.
+    batch_size : int or 'auto', default='auto'
+        Rows per step; -1 is full batch. 'auto' grows with the data, from 128 to 1,024.
+    max_iter : int or 'auto', default='auto'
+        Most epochs. 'auto' gives about 2,000 steps, in 6 to 100 epochs.
+    early_stopping : bool or 'auto', default='auto'
+        Validate a moving average of each member's weights after every epoch, and keep the one
+        with the lowest log loss. 'auto' does so in `fit`, unless there are only a few rows.
+    validation_fraction : float or 'auto', default='auto'
+        The share of rows that each member holds out; members hold out different rows. 'auto' is
+        a tenth, rising to a quarter for small data.
+    n_iter_no_change : int, default=10
+        Stop when no member has improved for this many epochs.
+    n_estimators : int, default=6
+        Networks that train at once. Their probabilities are averaged.
+    embedding : {'piecewise'} or None, default='piecewise'
+        Scale numeric columns robustly, and add learned piecewise-linear functions of each.
+    categorical_features : list of str, int or bool, default=None
+        Names, positions or a mask of columns to read as categories, such as integer codes.
+    class_weight : dict or 'balanced', default=None
+        A factor on each class's sample weights.
+    callbacks : list of skorch callbacks, default=None
+        If one watches validation scores, rows are held out for it as for early stopping.
+    device : str or torch.device, default='auto'
+        'auto' takes CUDA when there is one and the job is large enough to gain.
+    random_state : int or RandomState, default=None
+        Seeds the starting weights, batches, dropout and validation rows.
+    verbose : int, default=0
+        Show a progress bar.
+    warm_start : bool, default=False
+        Go on from the last fit's weights.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    feature_importances_ : ndarray of shape (n_features,)
+        How much shuffling each column changes the predictions, as shares that sum to 1.
+    feature_directions_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        From -1 to 1: whether a larger value lowers or raises a class's odds. NaN for categories.
+    history_ : list of dict
+        One row per epoch, with figures averaged over the members.
+    module_ : torch.nn.Module
+        From the numeric input to logits.
+    n_iter_ : int
+    device_ : str
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sktorch_tab import MLPClassifier
+    >>> X = pd.DataFrame({"age": [23, 51, None, 38] * 50, "plan": ["a", "b", "b", "a"] * 50})
+    >>> y = ["stays", "leaves", "leaves", "stays"] * 50
+    >>> MLPClassifier(random_state=0).fit(X, y).predict(X[:2]).tolist()
+    ['stays', 'leaves']
+    """
+
+    __module__ = "sktorch_tab"
+    _rules: ClassVar[dict[str, Rule]] = SHARED_RULES | {
+        "hidden_layer_sizes": integer(1) | list_of(integer(1)),
+        "activation": one_of(*ACTIVATIONS),
+        "dropout": number(0, 1),
+        "solver": one_of("adamw", "adam", "sgd"),
+        "lr": POSITIVE,
+        "max_iter": integer(1) | AUTO,
+        "early_stopping": BOOLEAN | AUTO,
+        "validation_fraction": number(0, 1, "()") | AUTO,
+        "n_iter_no_change": integer(1),
+        "n_estimators": integer(1),
+        "embedding": one_of("piecewise", None),
+        "categorical_features": list_of(
+            instance(str | Integral | np.bool_, "a name, position or flag")
+        )
+        | NONE,
+    }
+    _member_parameters = frozenset({"lr", "weight_decay", "momentum", "dropout"})
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (128, 128),
+        activation: str = "gelu",
+        *,
+        dropout: float = 0.1,
+        solver: str = "adamw",
+        lr: float = 0.015,
+        lr_schedule: str = "auto",
+        weight_decay: float | None = None,
+        momentum: float = 0.9,
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float | str = "auto",
+        n_iter_no_change: int = 10,
+        n_estimators: int = 6,
+        embedding: str | None = "piecewise",
+        categorical_features: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
+        callbacks: Any = None,
+        device: Any = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.dropout = dropout
+        self.solver = solver
+        self.lr = lr
+        self.lr_schedule = lr_schedule
+        self.weight_decay = weight_decay
+        self.momentum = momentum
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.n_estimators = n_estimators
+        self.embedding = embedding
+        self.categorical_features = categorical_features
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self.warm_start = warm_start
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Train the networks.
+
+        Parameters
+        ----------
+        X : frame, array-like, sparse matrix or tensor of shape (n_samples, n_features)
+            Numbers at any scale, text, categories, booleans and dates, with missing values.
+        y : array-like of shape (n_samples,)
+            Class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of k counts as k copies of the row.
+        X_val, y_val : default=None
+            Validation data, in the form of `X` and `y`. With it, no training row is held out.
+
+        Returns
+        -------
+        self
+        """
+        with self._draft(keep_state=self.warm_start) as draft:
+            draft._train(X, y, sample_weight, X_val, y_val)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Train for one epoch on a chunk of rows, at a constant learning rate.
+
+        The first chunk fixes each column's scale and categories.
+
+        Parameters
+        ----------
+        X : frame, array-like, sparse matrix or tensor of shape (n_samples, n_features)
+            The chunk's rows.
+        y : array-like of shape (n_samples,)
+            The chunk's labels.
+        classes : array-like, default=None
+            Every label of the whole data. Required on the first call.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows, relative to one another.
+
+        Returns
+        -------
+        self
+        """
+        if self.early_stopping is True:
+            raise ValueError("partial_fit does not support early_stopping=True.")
+        return self._partial_fit(X, y, classes, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _prepare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        partial: bool = False,
+    ) -> tuple[Fold, Plan]:
+        data = self._read_training(X, y, sample_weight)
+        valid = None
+        if require_both(X_val, y_val):
+            matrix = self._read(X_val)
+            weights = self.class_weight
+            valid = Samples(
+                matrix, read_targets(y_val, matrix.shape[0], None, weights, self.classes_)
+            )
+
+        hidden = [int(size) for size in np.atleast_1d(self.hidden_layer_sizes)]
+        widths = [*hidden, count_logits(len(self.classes_))]
+        previous: Network | None = getattr(self, "module_", None)
+        if previous:
+            self._require_same_shape(previous, widths)
+            scaler, embedding = previous.scaler, previous.embedding_shape
+        else:
+            scaler, embedding, constant = recipe.input_stage(
+                data, self._encoding_, self.embedding is not None
+            )
+
+        n_rows = len(data.targets.weighted_rows)
+        stop_early, given = self.early_stopping, self.validation_fraction
+        fraction = recipe.validation_fraction(n_rows) if given == "auto" else float(given)
+        if stop_early == "auto":
+            enough = (
+                np.bincount(data.targets.codes[data.targets.weighted_rows]).max() * fraction > 1
+            )
+            stop_early = not partial and (enough or valid is not None)
+        batch_size = recipe.batch_size(n_rows) if self.batch_size == "auto" else self.batch_size
+        n_epochs = recipe.n_epochs(n_rows) if self.max_iter == "auto" else int(self.max_iter)
+        sizes = [scaler.width + (embedding[0] * embedding[2] if embedding else 0), *widths]
+        n_parameters = sum(math.prod(pair) for pair in pairwise(sizes))
+        size = Footprint(self.n_estimators, n_parameters, sum(sizes))
+        plan = self._plan(data, size, self.solver, batch_size, n_epochs, partial)
+        plan = replace(plan, patience=self.n_iter_no_change if stop_early else None)
+
+        network = previous or recipe.initialize(
+            Network(scaler, self.n_estimators, widths, self.activation, embedding),
+            data,
+            constant,
+            plan.seed,
+        )
+        splits = self._splits(data, valid, self.n_estimators, fraction, bool(stop_early))
+        return self._fold(network, splits, plan, partial), plan
+
+    def _require_same_shape(self, network: Network, widths: list[int]) -> None:
+        fitted = (network.widths, network.activation, network.n_members, network.scaler.soft_clip)
+        if fitted != (widths, self.activation, self.n_estimators, self.embedding is not None):
+            raise ValueError(
+                "hidden_layer_sizes, activation, n_estimators and embedding cannot change while "
+                "training continues. Call fit with warm_start=False to start afresh."
+            )
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Samples:
+        if comes_from(X, "dask"):
+            raise TypeError(
+                "MLPClassifier does not gather Dask data. Train on one partition at a time:\n"
+                "    for X_part, y_part in zip(X.partitions, y.partitions):\n"
+                "        model.partial_fit(X_part.compute(), y_part.compute(), classes=classes)"
+            )
+        table = as_table(X)
+        self._match_columns(X, table.shape)
+        known = getattr(self, "classes_", None)
+        targets = read_targets(y, table.shape[0], sample_weight, self.class_weight, known)
+        self.classes_ = targets.classes
+        if "_encoding_" not in vars(self):
+            self._encoding_ = fit_encoding(table, self._categorical_mask(), targets.weights)
+        return Samples(self._encode(table), targets)
+
+    def _categorical_mask(self) -> np.ndarray:
+        mask = np.zeros(self.n_features_in_, bool)
+        marked = [] if self.categorical_features is None else list(self.categorical_features)
+        if marked and all(isinstance(item, bool | np.bool_) for item in marked):
+            if len(marked) != len(mask):
+                raise ValueError(
+                    f"categorical_features has {len(marked)} flags for {len(mask)} columns."
+                )
+            return np.array(marked)
+        positions: dict[Any, int] = {name: i for i, name in enumerate(self._names or ())}
+        positions |= {i: i for i in range(len(mask) if marked else 0)}
+        if unknown := [item for item in marked if item not in positions]:
+            raise ValueError(f"categorical_features names {unknown}, which are not columns of X.")
+        mask[[positions[item] for item in marked]] = True
+        return mask
+
+    def _read(self, X: Any) -> Any:
+        table = as_table(X)
+        self._match_columns(X, table.shape)
+        return self._encode(table)
+
+    def _encode(self, table: Any) -> Any:
+        matrix = encode(table, self._encoding_)
+        names: Any = self._names or range(self.n_features_in_)
+        if self._encoding_:
+            names = [names[entry["source"]] for entry in self._encoding_]
+        require_finite(matrix, names, allow_nan=True)
+        return matrix
+
+    def _setting(self, fold: Fold) -> Setting:
+        decay = recipe.WEIGHT_DECAY[self.solver] if self.weight_decay is None else self.weight_decay
+        return Setting(self.lr, self.momentum, decay, self.dropout)
+
+    def _adopt(self, fold: Fold, outcome: Outcome, explain: bool) -> None:
+        network = fold.network.with_weights(torch.from_numpy(outcome.weights))
+        self.n_iter_ = len(outcome.history)
+        if explain:
+            encoding, train = self._encoding_, fold.train
+            sources = [e["source"] for e in encoding] if encoding else range(self.n_features_in_)
+            budget = int(
+                IMPORTANCE_ROWS_PER_TRAINING_ROW * self.n_iter_ * sum(map(len, train.rows))
+            )
+            importance, self.feature_directions_ = column_effects(
+                network, train.X, train.targets, np.array(sources), budget
+            )
+            self.feature_importances_ = importance / (importance.sum() or 1)
+        # In float64 a row gets the same probabilities alone as in a batch.
+        self.module_ = network.double()
+
+    def _logits(self, X: Any) -> np.ndarray:
+        matrix, network = self._read(X), self.module_
+        logits = np.empty((matrix.shape[0], network.widths[-1]))
+        with own_torch_modes():
+            flops = 2.0 * len(logits) * network.n_members * network.n_parameters
+            device = prediction_device(self.device_, matrix, flops)
+            if device != network.scaler.center.device:
+                network = network.with_weights(network.flat_weights().to(device))
+            for rows in row_slices(matrix, network.n_members * network.row_cells, BLOCK_CELLS // 4):
+                logits[rows] = to_numpy(network.logits(matrix[rows]))
+        return logits
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "module_" in state:
+            state["module_"] = store_network(self.module_)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "module_" in state:
+            with own_torch_modes():
+                self.module_ = restore_network(state["module_"])

@@ -1,0 +1,1 @@
+"""Many candidates and folds as one job."""
