@@ -1,0 +1,151 @@
+import os
+import signal
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+
+from sktorch_tab import BatchedGridSearchCV, LogisticRegression
+from sktorch_tab._data.dask_rows import DaskRows
+
+from .helpers import every_model, linear_data, make, objective
+
+pytestmark = pytest.mark.xdist_group("cluster")
+# Empty, uneven, and (with sorted labels) of one class.
+CHUNKS = (0, 50, 2000, 0, 1, 3949)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def sorted_data(n_classes=2):
+    X, y = linear_data(sum(CHUNKS), 8, n_classes)
+    order = np.argsort(y, kind="stable")
+    return X[order] * 10.0 ** np.arange(-3, 5), y[order]
+
+
+def partitioned(*arrays):
+    return [da.from_array(array, (CHUNKS, *array.shape[1:])) for array in arrays]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_result_is_that_of_the_in_memory_fit(client, n_classes, l1_ratio, rng):
+    X, y = sorted_data(n_classes)
+    weights = rng.uniform(0, 2, len(y)) * (np.arange(len(y)) >= 50)
+    local = LogisticRegression(l1_ratio=l1_ratio, tol=1e-8).fit(X, y, weights)
+    remote = LogisticRegression(l1_ratio=l1_ratio).fit(*partitioned(X, y, weights))
+    values = [objective(model, X, y, 1, l1_ratio, weights) for model in (remote, local)]
+    assert values[0] == pytest.approx(values[1], rel=1e-6)
+    assert_array_equal(remote.coef_[:, 0] == 0, local.coef_[:, 0] == 0)
+
+
+def test_a_frame_from_parquet_with_a_timestamp_and_class_weights(client, tmp_path):
+    X, y = sorted_data()
+    frame = (
+        pd.DataFrame(X).add_prefix("c").assign(c5=X[:, 5] + 1.7e9, label=np.array(["n", "y"])[y])
+    )
+    dd.from_pandas(frame, npartitions=5).to_parquet(tmp_path)
+    lazy = dd.read_parquet(tmp_path)
+    model = LogisticRegression(class_weight="balanced", tol=1e-8)
+    features, labels = frame.drop(columns="label"), frame["label"]
+    expected = model.fit(features, labels).predict_proba(features)
+    model.fit(lazy.drop(columns="label"), lazy["label"])
+    assert model.feature_names_in_.tolist() == list(features)
+    assert_allclose(model.predict_proba(lazy.drop(columns="label")).compute(), expected, atol=1e-6)
+    assert model.score(lazy.drop(columns="label"), lazy["label"]) == model.score(features, labels)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(lazy[list(features)[::-1]])
+
+
+@pytest.mark.parametrize("form", ["column chunks", "local labels", "sparse", "many"])
+def test_other_layouts(client, form):
+    X, y = linear_data(1000)
+    lazy = {
+        "column chunks": (da.from_array(X, (300, 2)), da.from_array(y, 450)),
+        "local labels": (da.from_array(X, (300, 5)), y),
+        "sparse": (da.from_array(X, (300, 5)).map_blocks(sp.csr_matrix), y),
+        "many": (da.from_array(X, (25, 5)), y),
+    }[form]
+    assert_allclose(
+        LogisticRegression().fit(*lazy).coef_, LogisticRegression().fit(X, y).coef_, atol=1e-8
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_bad_partitions_are_named(client):
+    X, y = sorted_data()
+    with pytest.raises(ValueError, match="only one class"):
+        LogisticRegression().fit(*partitioned(X, 0 * y))
+    X[4000, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN, in column 3"):
+        LogisticRegression().fit(*partitioned(X, y))
+
+
+def _never(block):
+    raise AssertionError("The data was computed.")
+
+
+@every_model
+def test_predictions_are_lazy(client, kind):
+    X, y = sorted_data(3)
+    model, [lazy] = make(kind, max_iter=9).fit(X[::10], y[::10].astype(str)), partitioned(X)
+    assert model.predict(lazy.map_blocks(_never, meta=X[:0])).shape == (len(y),)
+    assert_array_equal(model.predict(lazy).compute(), model.predict(X))
+    for method in (model.predict_proba, model.predict_log_proba, model.decision_function):
+        assert_allclose(method(lazy).compute(), method(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(("kind", "remedy"), [("mlp", "partial_fit"), ("gradient", "exact solver")])
+def test_gradient_training_never_gathers(kind, remedy):
+    X, y = partitioned(*sorted_data())
+    with pytest.raises(TypeError, match=remedy):
+        make(kind).fit(X.map_blocks(_never, meta=np.empty((0, 0))), y)
+
+
+@pytest.mark.parametrize("search", [GridSearchCV, BatchedGridSearchCV])
+def test_searches_spread_over_the_cluster(client, search):
+    X, y = linear_data()
+    grid = {"lr": [0.003, 0.03], "weight_decay": [0, 0.1]}
+    arguments = {
+        "estimator": make("mlp", max_iter=3),
+        "param_grid": grid,
+        "scoring": "neg_log_loss",
+        "cv": 2,
+    }
+    expected = GridSearchCV(**arguments).fit(X, y).cv_results_["mean_test_score"]
+    before = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    with joblib.parallel_config("dask"):
+        scores = search(**arguments, n_jobs=-1).fit(X, y).cv_results_["mean_test_score"]
+    assert_allclose(scores, expected, atol=1e-5)
+    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > before
+
+
+def test_a_killed_worker_changes_nothing(client, monkeypatch):
+    lazy, passes, add_up = partitioned(*sorted_data(3)), [], DaskRows.sum
+    expected = LogisticRegression().fit(*lazy).coef_
+
+    def kill_a_worker_at_the_third_pass(rows, *args):
+        passes.append(None)
+        if len(passes) == 3:
+            holder = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+            time.sleep(0.1)
+        return add_up(rows, *args)
+
+    monkeypatch.setattr(DaskRows, "sum", kill_a_worker_at_the_third_pass)
+    assert_array_equal(LogisticRegression().fit(*lazy).coef_, expected)
+    assert len(passes) > 3
+    client.wait_for_workers(2)

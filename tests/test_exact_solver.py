@@ -1,0 +1,243 @@
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+
+from sktorch_tab import LogisticRegression, LogisticRegressionCV
+from sktorch_tab._data import blocks, rows
+from sktorch_tab._solvers import budget
+
+from .helpers import linear_data, objective
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def reference(**parameters):
+    defaults = {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 10_000}
+    return linear_model.LogisticRegression(**defaults | parameters)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("n_rows", [200, 20_000])
+@pytest.mark.parametrize(
+    "parameters",
+    [{}, {"C": np.inf}, {"fit_intercept": False}, {"class_weight": "balanced", "C": 0.01}],
+)
+def test_coefficients_match_newton_cholesky(n_classes, n_rows, parameters, rng):
+    X, y = linear_data(n_rows, 12, n_classes, signal=0.7)
+    X, weights = X * rng.uniform(0.1, 10, 12) + 3, rng.uniform(0, 2, n_rows)
+    ours = LogisticRegression(tol=1e-10, **parameters).fit(X, y, weights)
+    theirs = reference(**parameters).fit(X, y, weights)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-6)
+
+
+def awkward_problem(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([30, 500, 6000]), rng.choice([1, 8, 60])
+    X, y = linear_data(*shape, rng.choice([2, 2, 5]), seed, signal=rng.choice([0.3, 2, 15]))
+    X = [
+        X * 10 ** rng.uniform(-5, 5, shape[1]),
+        X + 10 ** rng.uniform(0, 4, shape[1]),
+        0.05 * X + X[:, :1],
+        np.exp(2 * X),
+        (rng.uniform(0, 3.3, shape[1]) < X) * 1.0,
+    ][seed % 5]
+    return X, np.unique(y, return_inverse=True)[1], rng.choice([0.01, 1, 100])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_default_gap_is_below_one_in_a_million(seed):
+    X, y, C = awkward_problem(seed)
+    ours = LogisticRegression(C=C).fit(sp.csr_array(X) if seed % 3 == 0 else X, y)
+    # scikit-learn goes on from our solution, so any better point that it finds counts against us.
+    theirs = reference(C=C, warm_start=True, max_iter=20)
+    theirs.coef_, theirs.intercept_ = ours.coef_.copy(), ours.intercept_.copy()
+    with warnings.catch_warnings(action="ignore"):
+        theirs.fit(X, y)
+    assert objective(ours, X, y, C) <= objective(theirs, X, y, C) * (1 + 1e-6)
+
+
+def optimality_violation(model, X, y, C, l1_ratio):
+    """The largest entry of the smallest subgradient, by autograd."""
+    coef, intercept = (torch.tensor(v, requires_grad=True) for v in (model.coef_, model.intercept_))
+    logits = torch.tensor(X) @ coef.T + intercept
+    logits = torch.cat([0 * logits, logits], 1) if len(coef) == 1 else logits
+    loss = C * torch.nn.functional.cross_entropy(logits, torch.tensor(y), reduction="sum")
+    (loss + (1 - l1_ratio) / 2 * coef.square().sum()).backward()
+    at_zero = (coef.grad.abs() - l1_ratio).clamp(min=0)
+    slope = torch.where(coef == 0, at_zero, coef.grad + l1_ratio * coef.sign())
+    return max(slope.abs().max(), intercept.grad.abs().max()).item()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("l1_ratio", [0.3, 1])
+@pytest.mark.parametrize("shape", [(400, 10), (80, 400), (9000, 40)])
+@pytest.mark.parametrize("hessians", [True, False])
+def test_l1_reaches_the_optimum_with_exact_zeros(n_classes, l1_ratio, shape, hessians, monkeypatch):
+    if not hessians:
+        monkeypatch.setattr(budget, "MAX_DENSE_PARAMETERS", 0)
+    X, y = linear_data(*shape, n_classes)
+    X[:, ::2], C = np.random.default_rng(1).normal(size=X[:, ::2].shape), 15 / len(X)
+    tight = LogisticRegression(C=C, l1_ratio=l1_ratio, tol=1e-9).fit(X, y)
+    assert optimality_violation(tight, X, y, C, l1_ratio) < 1e-5
+    assert 0 < np.count_nonzero(tight.coef_) < tight.coef_.size
+    default = LogisticRegression(C=C, l1_ratio=l1_ratio).fit(sp.csr_array(X), y)
+    assert objective(default, X, y, C, l1_ratio) <= objective(tight, X, y, C, l1_ratio) * (1 + 1e-6)
+
+
+def test_l1_on_complete_one_hot_columns_matches_saga(rng):
+    codes = rng.integers(0, 5, (600, 3))
+    X, y = np.eye(5)[codes].reshape(600, -1), (codes[:, 0] + rng.integers(0, 3, 600)) % 3
+    ours = LogisticRegression(penalty="l1", C=0.3).fit(X, y)
+    theirs = reference(solver="saga", l1_ratio=1, C=0.3, tol=1e-9, random_state=0).fit(X, y)
+    assert objective(ours, X, y, 0.3, 1) == pytest.approx(objective(theirs, X, y, 0.3, 1), rel=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("scaling", [0.3, 1, 20])
+def test_liblinear_penalises_the_intercept(l1_ratio, scaling):
+    X, y = linear_data()
+    shared = {"solver": "liblinear", "l1_ratio": l1_ratio, "intercept_scaling": scaling, "C": 0.1}
+    ours = LogisticRegression(tol=1e-9, **shared).fit(X + 1, y)
+    theirs = reference(**shared, tol=1e-9, random_state=0).fit(X + 1, y)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 6])
+def test_wide_data_needs_no_hessian(n_classes, rng):
+    X = sp.random_array((500, 20_000), density=0.002, format="csr", rng=rng)
+    y = rng.integers(0, n_classes, 500)
+    ours, theirs = LogisticRegression(C=10).fit(X, y), reference(solver="newton-cg", C=10).fit(X, y)
+    assert objective(ours, X, y, 10) <= objective(theirs, X, y, 10) * (1 + 1e-6)
+
+
+def test_large_offsets_without_an_intercept(rng):
+    X, y = linear_data(1000, 150)
+    X += 10 ** rng.uniform(0, 5, 150)
+    ours = LogisticRegression(fit_intercept=False).fit(X, y)
+    tight = LogisticRegression(fit_intercept=False, tol=1e-7).fit(X, y)
+    assert objective(ours, X, y) <= objective(tight, X, y) * (1 + 1e-6)
+    assert ours.score(X, y) > 0.85
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_streamed_blocks_give_the_same_optimum(n_classes, monkeypatch, rng):
+    X, y = linear_data(5003, 30, n_classes)
+    X, weights = (
+        np.round(4 * X).astype(np.int8),
+        rng.integers(0, 3, len(y)) * (np.arange(len(y)) > 900),
+    )
+    expected = LogisticRegression(tol=1e-9).fit(X, y, weights)
+    monkeypatch.setattr(rows, "HOST_COPY_BYTES", 0)
+    monkeypatch.setattr(rows, "BLOCK_CELLS", 10_000)
+    assert_allclose(
+        LogisticRegression(tol=1e-9).fit(X, y, weights).coef_, expected.coef_, atol=1e-8
+    )
+
+
+def test_the_device_path_of_sparse_blocks_agrees_with_scipy(monkeypatch):
+    X, y = linear_data(n_classes=3)
+    X = sp.csr_array(X * (X > 0))
+    expected, hold = LogisticRegression().fit(X, y).coef_, blocks.SparseBlock._hold
+
+    def hold_tensors(self, X):
+        hold(self, X)
+        self.tensors = self._on_device()
+
+    monkeypatch.setattr(blocks.SparseBlock, "_hold", hold_tensors)
+    assert_allclose(LogisticRegression().fit(X, y).coef_, expected, atol=1e-10)
+
+
+def test_a_memory_map_is_not_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "HOST_COPY_BYTES", 2**20)
+    X, y = linear_data(200_000, 80)
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    tracemalloc.start()
+    model = LogisticRegression().fit(mapped, y)
+    model.predict(mapped)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+    assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["auto", "liblinear", "newton-cholesky", "saga"])
+def test_max_iter_warns_and_is_reported(solver):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        model = LogisticRegression(solver=solver, max_iter=2).fit(*linear_data())
+    assert model.n_iter_.tolist() == [2]
+
+
+@pytest.mark.parametrize("solver", ["auto", "liblinear", "adam"])
+def test_weight_decay_is_c_on_the_mean_loss(solver):
+    X, y = linear_data()
+    weights, shared = np.full(len(y), 2.0), {"solver": solver, "random_state": 0}
+    by_decay = LogisticRegression(weight_decay=0.1, **shared).fit(X, y, weights)
+    by_C = LogisticRegression(C=1 / 0.1 / weights.sum(), **shared).fit(X, y, weights)
+    assert_allclose(by_decay.coef_, by_C.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"C": 2, "weight_decay": 0.1}, "not both"),
+        ({"solver": "lbfgs", "lr": 0.1}, "would ignore lr"),
+        ({"penalty": None, "weight_decay": 0.1}, "would ignore weight_decay"),
+        ({"C": -1}, "'C' parameter"),
+        ({"lr": "fast"}, "'lr' parameter"),
+        ({"batch_size": 0}, "'batch_size' parameter"),
+        ({"callbacks": [print]}, "'callbacks' parameter"),
+        ({"device": "cuda:63"}, "device='cuda:63' is not available"),
+        ({"device": "gpu"}, "device='gpu' is not available"),
+    ],
+)
+def test_conflicting_or_invalid_parameters(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        LogisticRegression(**parameters).fit(*linear_data())
+
+
+def test_unused_gradient_parameters_are_named():
+    with pytest.warns(UserWarning, match="does not use batch_size"):
+        LogisticRegression(batch_size=32).fit(*linear_data())
+
+
+def test_every_scikit_learn_parameter_exists():
+    for ours in (LogisticRegression(), LogisticRegressionCV()):
+        theirs = getattr(linear_model, type(ours).__name__)()
+        assert set(theirs.get_params()) <= set(ours.get_params())
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.parametrize("refit", [False, True])
+def test_cross_validation_matches_scikit_learn(n_classes, legacy, refit, rng):
+    X, y = linear_data(n_classes=n_classes)
+    weights = rng.uniform(0, 2, len(y))
+    shared = {
+        "Cs": [10, 0.01, 0.3],
+        "cv": 3,
+        "scoring": "neg_log_loss",
+        "refit": refit,
+        "tol": 1e-10,
+    }
+    shared |= {"use_legacy_attributes": legacy, "solver": "newton-cholesky"}
+    ours = LogisticRegressionCV(**shared, n_jobs=2).fit(X, y, weights)
+    theirs = linear_model.LogisticRegressionCV(**shared).fit(X, y, weights)
+    for name in ("C_", "Cs_", "coef_", "intercept_", "scores_", "coefs_paths_"):
+        actual, expected = getattr(ours, name), getattr(theirs, name)
+        if isinstance(expected, dict):
+            assert list(actual) == list(expected)
+            actual, expected = list(actual.values()), list(expected.values())
+        assert np.shape(actual) == np.shape(expected)
+        assert_allclose(actual, expected, atol=1e-6)
+    assert_array_equal(ours.n_iter_.shape, theirs.n_iter_.shape)

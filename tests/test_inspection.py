@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.inspection import permutation_importance
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from sktorch_tab import BatchedGridSearchCV, LogisticRegression, LogisticRegressionCV, MLPClassifier
+from sktorch_tab.inspection import coefficient_table, importance_table
+
+from .helpers import every_model, linear_data, make
+
+
+def test_linear_importance_ignores_units(rng):
+    X = pd.DataFrame(rng.normal(size=(3000, 3)), columns=["weak", "strong", "noise"])
+    y = X["weak"] - 3 * X["strong"] + rng.logistic(size=3000) > 0
+    plain = importance_table(LogisticRegression(penalty=None).fit(X, y))
+    rescaled = importance_table(LogisticRegression(penalty=None).fit(X * [1e-3, 1e6, 1e-6], y))
+    assert plain.index.tolist() == ["strong", "weak", "noise"]
+    assert_allclose(plain["direction"], [-3, 1, 0], atol=0.25)
+    pd.testing.assert_frame_equal(plain, rescaled, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_mlp_ranks_like_permutation_importance(seed):
+    rng, n = np.random.default_rng(seed), 6000
+    X = pd.DataFrame(rng.normal(size=(n, 5)), columns=["up", "bowl", "down", "noise", "noise 2"])
+    X["kind"], X["noise kind"] = rng.choice(list("abcd"), (2, n))
+    logit = (
+        3 * X["up"] + 1.5 * (X["bowl"] ** 2 - 1) - 0.6 * X["down"] + 2.4 * (X["kind"] < "c") - 1.2
+    )
+    y = logit + rng.logistic(size=n) > 0
+    model = MLPClassifier((64,), random_state=0).fit(X[:4000], y[:4000])
+    drops = permutation_importance(
+        model, X[4000:], y[4000:], scoring="neg_log_loss", n_repeats=2, random_state=0
+    )
+    table = importance_table(model)
+    assert table.index[:4].tolist() == X.columns[np.argsort(-drops.importances_mean)[:4]].tolist()
+    assert table["importance"].iloc[4:].max() < 0.01
+    assert table.loc["up", "direction"] > 0.7 > abs(table.loc["bowl", "direction"]) + 0.4
+    assert table.loc["down", "direction"] < -0.7
+
+
+@every_model
+def test_a_direction_for_each_class(kind, rng):
+    X = rng.normal(size=(600, 2))
+    y = np.array(["low", "mid", "top"])[np.digitize(X[:, 1], [-0.5, 0.5])]
+    first = importance_table(make(kind).fit(X, y)).iloc[0]
+    assert first.index.tolist() == ["importance", "direction_low", "direction_mid", "direction_top"]
+    assert first.name == "x1"
+    assert first["direction_low"] < 0 < first["direction_top"]
+
+
+def test_names_come_through_searches_and_transformers(rng):
+    X = pd.DataFrame({"size": rng.normal(size=200), "kind": rng.choice(["a", "$b$"], 200)})
+    columns = make_column_transformer(
+        (OneHotEncoder(drop="first"), ["kind"]), remainder="passthrough"
+    )
+    model = make_pipeline(
+        make_pipeline(columns, "passthrough"), make_pipeline(StandardScaler(), make("exact"))
+    )
+    search = BatchedGridSearchCV(model, {"pipeline-2__logisticregression__C": [1]}).fit(
+        X, X["kind"]
+    )
+    assert importance_table(search).index.tolist() == ["onehotencoder__kind_a", "remainder__size"]
+    nameless = make_pipeline(FunctionTransformer(np.asarray), make("exact")).fit(
+        X[["size"]], X["kind"]
+    )
+    assert importance_table(nameless).index.tolist() == ["x0"]
+
+
+def test_what_is_not_our_fitted_model_is_refused():
+    with pytest.raises(TypeError, match="DecisionTreeClassifier"):
+        importance_table(make_pipeline(DecisionTreeClassifier()))
+    with pytest.raises(NotFittedError):
+        importance_table(MLPClassifier())
+
+
+def _statsmodels_table(result):
+    limits = np.asarray(result.conf_int(0.1)).reshape(-1, 2)
+    parts = (result.params, result.bse, result.tvalues, result.pvalues)
+    return np.column_stack([*(np.ravel(part, "F") for part in parts), limits])
+
+
+@pytest.mark.parametrize("n_rows", [300, 30_000])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_coefficient_table_matches_statsmodels(n_rows, n_classes, fit_intercept, rng):
+    X, y = linear_data(n_rows, 4, n_classes, signal=0.5)
+    X, counts = X * [1, 100, 0.1, 1] + [0, 500, 0, 3], rng.integers(0, 3, n_rows)
+    model = LogisticRegression(penalty=None, fit_intercept=fit_intercept).fit(X, y, counts)
+    table = coefficient_table(model, X, y, counts, confidence=0.9)
+    design = (sm.add_constant(X) if fit_intercept else X).repeat(counts, 0)
+    result = (sm.Logit if n_classes == 2 else sm.MNLogit)(y.repeat(counts), design).fit(
+        disp=0, tol=1e-12
+    )
+    assert_allclose(table.iloc[:, :6], _statsmodels_table(result), atol=1e-5, rtol=1e-5)
+    assert_allclose(table.iloc[:, 6:], np.exp(table[["coef", "ci_lower", "ci_upper"]]))
+    assert table.index[0] == (
+        ("intercept" if fit_intercept else "x0") if n_classes == 2 else (1, table.index[0][1])
+    )
+
+
+def test_admissions_through_a_pipeline(data_folder):
+    X = pd.read_csv(data_folder / "tutorials/binary.csv")
+    y = X.pop("admit")
+    columns = make_column_transformer(
+        (OneHotEncoder(drop="first"), ["rank"]),
+        remainder="passthrough",
+        verbose_feature_names_out=False,
+    )
+    table = coefficient_table(make_pipeline(columns, LogisticRegression(C=np.inf)).fit(X, y), X, y)
+    assert_allclose(table.loc["gpa", ["coef", "std_error"]], [0.804038, 0.331819], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "extra", "message"),
+    [
+        (LogisticRegression(), None, "penalised.*penalty=None"),
+        (LogisticRegression(weight_decay=1e-4), None, "penalised"),
+        (LogisticRegressionCV(Cs=2), None, "penalised"),
+        (LogisticRegression(C=np.inf, class_weight="balanced"), None, "class_weight=None"),
+        (LogisticRegression(C=np.inf, max_iter=1), None, "not converged"),
+        (LogisticRegression(C=np.inf), lambda X, y: X[:, 0] - X[:, 2], "collinear.*x0, x2, x5\\."),
+        (LogisticRegression(C=np.inf), lambda X, y: 0 * y + 7, "constant.*: x5\\."),
+        (LogisticRegression(C=np.inf), lambda X, y: y * (X[:, 0] > 1.5), "separation along x5"),
+        (LogisticRegression(C=np.inf), lambda X, y: y + X[:, 0] / 100, "separation"),
+    ],
+)
+def test_invalid_statistics_are_refused_with_the_reason(model, extra, message):
+    X, y = linear_data(signal=0.5)
+    X = np.c_[X, extra(X, y)] if extra else X
+    with pytest.raises(ValueError, match=message):
+        coefficient_table(model.fit(X, y), X, y)
+
+
+def test_other_data_than_that_of_the_fit_is_refused():
+    X, y = linear_data()
+    with pytest.raises(ValueError, match="that it was fitted on"):
+        coefficient_table(LogisticRegression(C=np.inf).fit(X[:150], y[:150]), X, y)
