@@ -1,0 +1,1 @@
+"""Peers and ours, timed in one run. Start with `python -m benchmarks --help`."""

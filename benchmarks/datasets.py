@@ -1,0 +1,71 @@
+"""Public data sets from the folder in SKTORCH_TAB_DATA, and synthetic ones."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import make_classification
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+
+def folder():
+    return Path(os.environ["SKTORCH_TAB_DATA"])
+
+
+def accuracy_sets():
+    return sorted(path.stem for path in folder().glob("accuracy/*.parquet"))
+
+
+def frame(name, split=None):
+    """The raw features and the labels of a data set, or of its 'train' or 'test' rows."""
+    table = pd.read_parquet(next(folder().glob(f"*/{name}.parquet")))
+    table = table if split is None else table[table["split"] == split]
+    return table.drop(columns=["target", "split"], errors="ignore"), table["target"].to_numpy()
+
+
+def preprocessing(**one_hot):
+    """What scikit-learn's models need in front of them."""
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    categories = OneHotEncoder(handle_unknown="ignore", sparse_output=False, **one_hot)
+    return make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")), remainder=categories
+    )
+
+
+def synthetic(n_rows, n_columns, n_classes=2, seed=0):
+    """Correlated columns and noisy labels."""
+    informative = max(n_columns // 2, 5)
+    X, y = make_classification(
+        n_rows,
+        n_columns,
+        n_informative=informative,
+        n_redundant=min(n_columns // 10, n_columns - informative),
+        n_classes=n_classes,
+        flip_y=0.05,
+        random_state=seed,
+    )
+    return np.ascontiguousarray(StandardScaler(copy=False).fit_transform(X)), y
+
+
+@cache
+def dense(name):
+    """One-hot and standardised. A name such as '1000x24' or '5000x50x10' is synthetic."""
+    if name[0].isdigit():
+        return synthetic(*map(int, name.split("x")))
+    X, y = frame(name)
+    # Capping the levels keeps hotel_bookings' agent and company codes to a few hundred columns.
+    X = StandardScaler().fit_transform(preprocessing(max_categories=64).fit_transform(X))
+    return np.ascontiguousarray(X), pd.factorize(y, sort=True)[0]
+
+
+def sparse(name):
+    X, y = frame(name)
+    matrix = TfidfVectorizer().fit_transform(X["text"]) if "text" in X else X.to_numpy(float)
+    return sp.csr_matrix(matrix), pd.factorize(y, sort=True)[0]

@@ -1,0 +1,117 @@
+"""The default MLP's accuracy against CatBoost, and the textbook network's speed."""
+
+from functools import partial
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
+
+from sktorch_tab import LogisticRegression, MLPClassifier
+
+from . import datasets
+from .harness import Table, best_time, race
+from .plain_skorch import plain_skorch
+
+# Rows x columns x classes, hidden layers, batch size, epochs.
+NETWORKS = [
+    ("1000x20x2", (32,), 32, 40),
+    ("5000x20x2", (64, 64, 32, 32), 64, 20),
+    ("20000x50x2", (100,), 256, 20),
+    ("20000x30x10", (128, 128), 128, 8),
+    ("50000x100x2", (256, 256, 256), 256, 4),
+    ("50000x200x5", (512, 512), 1024, 4),
+]
+
+
+def textbook(hidden, batch_size, n_epochs, **parameters):
+    return MLPClassifier(
+        hidden, "relu", solver="adam", lr=0.001, batch_size=batch_size, max_iter=n_epochs,
+        n_estimators=1, embedding=None, dropout=0, early_stopping=False, lr_schedule="constant",
+        **parameters,
+    )  # fmt: skip
+
+
+def _quality(model, X, y):
+    proba, truth = model.predict_proba(X), y[:, None] == np.asarray(model.classes_)
+    loss = -np.log(np.clip((proba * truth).sum(1), 1e-7, 1)).mean()
+    return loss, 1 - truth[np.arange(len(y)), proba.argmax(1)].mean()
+
+
+def _catboost_frame(X):
+    text = X.select_dtypes(exclude=["number", "bool"]).columns
+    return X.fillna(dict.fromkeys(text, "missing")), list(text)
+
+
+def accuracy(names=None):
+    """Every model at its defaults. Ours is the mean of three seeds."""
+    from catboost import CatBoostClassifier
+
+    columns = ["Log loss", "Log loss / CatBoost's", "Error / CatBoost's", "Fit, s"]
+    columns += ["Fit / scikit-learn MLP's", "Fit / CatBoost's"]
+    table = Table("Default MLP", "Data", *columns)
+    for name in names or datasets.accuracy_sets():
+        (X, y), (X_test, y_test) = datasets.frame(name, "train"), datasets.frame(name, "test")
+        runs = []
+        for seed in range(3):
+            seconds, model = best_time(
+                partial(MLPClassifier(random_state=seed).fit, X, y), budget=0
+            )
+            runs.append((seconds, *_quality(model, X_test, y_test)))
+        seconds, loss, error = np.mean(runs, axis=0)
+        peer = make_pipeline(datasets.preprocessing(), neural_network.MLPClassifier(random_state=0))
+        peer_seconds = best_time(partial(peer.fit, X, y), budget=0)[0]
+        filled, text = _catboost_frame(X)
+        boosted = CatBoostClassifier(verbose=0, cat_features=text, allow_writing_files=False)
+        boosted_seconds = best_time(partial(boosted.fit, filled, y), budget=0)[0]
+        boosted_loss, boosted_error = _quality(boosted, _catboost_frame(X_test)[0], y_test)
+        ratios = (loss / boosted_loss, error / boosted_error)
+        table.add(name, loss, *ratios, seconds, seconds / peer_seconds, seconds / boosted_seconds)
+    table.summarize(*columns[1:])
+
+
+def tiny():
+    table = Table(
+        "Default MLP on 200 rows of linear data", "Columns", "Fit, s", "Log loss / logistic's"
+    )
+    for n_columns in (3, 10, 30):
+        runs = []
+        for seed in range(10):
+            rng = np.random.default_rng(seed)
+            X = rng.normal(size=(5200, n_columns))
+            y = X @ rng.normal(size=n_columns) * 2 / n_columns**0.5 + rng.logistic(size=len(X)) > 0
+            seconds, mlp = best_time(
+                partial(MLPClassifier(random_state=0).fit, X[:200], y[:200]), budget=0
+            )
+            linear = LogisticRegression().fit(X[:200], y[:200])
+            losses = [log_loss(y[200:], model.predict_proba(X[200:])) for model in (mlp, linear)]
+            runs.append((seconds, losses[0] / losses[1]))
+        table.add(n_columns, *np.mean(runs, axis=0))
+
+
+def _on_one_thread(call):
+    with threadpool_limits(1):
+        call()
+
+
+def training():
+    """The peers get float32 data and their better thread count. Ours runs at its defaults."""
+    columns = ["Ours, s", "scikit-learn, s", "skorch, s", "Over scikit-learn", "Over skorch"]
+    table = Table("The textbook network", "Data", "Layers", "Batch", *columns)
+    for name, hidden, batch_size, n_epochs in NETWORKS:
+        X, y = datasets.dense(name)
+        X = X.astype(np.float32)
+        scikit_learn = neural_network.MLPClassifier(
+            hidden, batch_size=batch_size, max_iter=n_epochs, n_iter_no_change=n_epochs
+        )
+        skorch = plain_skorch(X.shape[1], hidden, y.max() + 1, batch_size, n_epochs)
+        fits = [
+            partial(m.fit, X, y)
+            for m in (textbook(hidden, batch_size, n_epochs), scikit_learn, skorch)
+        ]
+        ours, *others = race(*fits, *(partial(_on_one_thread, fit) for fit in fits[1:]), budget=0)
+        peers = np.minimum(others[:2], others[2:]).tolist()
+        layers = "-".join(map(str, hidden))
+        table.add(name, layers, batch_size, ours, *peers, *(seconds / ours for seconds in peers))
+    table.summarize(*columns[-2:])
