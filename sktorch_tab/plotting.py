@@ -124,7 +124,8 @@ def plot_search(
         A fitted search, such as ``BatchedGridSearchCV`` or ``GridSearchCV``.
     x, y : str, default='lr' and 'weight_decay'
         The parameters on the axes, with or without a step's prefix. One that was not searched is
-        left out. Each cell shows the best score over any other parameters.
+        left out, and a search over one or two others shows those. Each cell shows the best score
+        over any other parameters.
     metric : str, default=None
         One of several metrics; by default the one that the search refits on, or its first.
     ax : matplotlib Axes, default=None
@@ -152,6 +153,9 @@ def plot_search(
         raise ValueError(f"metric={metric!r} is not one of {metrics}.")
     searched = list(dict.fromkeys(name for candidate in candidates for name in candidate))
     keys = [next((k for k in searched if f"__{k}".endswith(f"__{name}")), None) for name in (x, y)]
+    if not any(keys) and (x, y) == ("lr", "weight_decay") and len(searched) <= 2:
+        keys = [*searched, None][:2]
+        x, y = ((key or "").rpartition("__")[2] for key in keys)
     if not any(keys):
         raise ValueError(f"The search varies {searched}; name one or two of them as x and y.")
     (columns, x_labels), (rows, y_labels) = (_positions(candidates, key) for key in keys)

@@ -177,3 +177,44 @@ def test_callbacks_work_in_a_search_and_leave_no_tensor_in_a_pickle():
 def test_a_named_exact_solver_refuses_callbacks():
     with pytest.raises(ValueError, match="would ignore lr and callbacks"):
         LogisticRegression(solver="lbfgs", callbacks=[Spy()]).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("policy", "options"),
+    [
+        ("ExponentialLR", {"gamma": 0.5}),
+        ("CosineAnnealingLR", {"T_max": 6}),
+        ("StepLR", {"step_size": 3, "step_every": "batch"}),
+        ("ReduceLROnPlateau", {"patience": 1, "threshold": 0.5}),
+        (
+            torch.optim.lr_scheduler.OneCycleLR,
+            {"max_lr": 0.05, "total_steps": 30, "step_every": "batch"},
+        ),
+    ],
+)
+def test_schedulers_and_freezing_go_on_across_partial_fit_and_reloads(policy, options):
+    def new():
+        return plain(
+            "mlp", skorch.LRScheduler(policy, **options), skorch.Freezer("layers.0*"), max_iter=6
+        )
+
+    streamed, whole = new(), new().fit(*TRAIN)
+    for _ in range(6):
+        streamed = pickle.loads(pickle.dumps(streamed.partial_fit(*TRAIN, classes=[0, 1])))
+    assert_allclose(column(streamed, "lr"), column(whole, "lr"))
+    assert_allclose(streamed.predict_proba(X), whole.predict_proba(X), atol=1e-6)
+
+
+class Predicts(skorch.Callback):
+    monitor = "valid_loss"
+
+    def on_train_end(self, net, X, **kwargs):
+        self.proba_ = net.predict_proba(X)
+
+    on_train_begin = on_train_end
+
+
+def test_a_callback_predicts_with_the_whole_ensemble():
+    callback = Predicts()
+    model = MLPClassifier(8, max_iter=3, callbacks=[callback], random_state=0).fit(X, y)
+    assert_allclose(callback.proba_, model.predict_proba(X), atol=1e-5)

@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from sktorch_tab import BatchedGridSearchCV, LogisticRegression
@@ -63,6 +64,9 @@ def test_a_frame_from_parquet_with_a_timestamp_and_class_weights(client, tmp_pat
     features, labels = frame.drop(columns="label"), frame["label"]
     expected = model.fit(features, labels).predict_proba(features)
     model.fit(lazy.drop(columns="label"), lazy["label"])
+    assert_allclose(
+        clone(model).fit(lazy[list(features)], labels.to_numpy(), 1.0).coef_, model.coef_
+    )
     assert model.feature_names_in_.tolist() == list(features)
     assert_allclose(model.predict_proba(lazy.drop(columns="label")).compute(), expected, atol=1e-6)
     assert model.score(lazy.drop(columns="label"), lazy["label"]) == model.score(features, labels)

@@ -2,6 +2,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
@@ -241,3 +242,83 @@ def test_cross_validation_matches_scikit_learn(n_classes, legacy, refit, rng):
         assert np.shape(actual) == np.shape(expected)
         assert_allclose(actual, expected, atol=1e-6)
     assert_array_equal(ours.n_iter_.shape, theirs.n_iter_.shape)
+
+
+@pytest.mark.parametrize("sentinel", [1e5, 99_999_999, 1e10])
+@pytest.mark.parametrize("n_rows", [1000, 20_000])
+@pytest.mark.parametrize(("n_classes", "l1_ratio"), [(2, 0), (2, 1), (3, 0)])
+def test_one_sentinel_value_does_not_end_the_fit(sentinel, n_rows, n_classes, l1_ratio):
+    X, y = linear_data(n_rows, 5, n_classes)
+    clean = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    favoured = clean.coef_[:, 0].argmax() if n_classes > 2 else int(clean.coef_[0, 0] > 0)
+    X[np.argmax(y == favoured), 0] = sentinel
+    ours = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    assert objective(ours, X, y, 1, l1_ratio) <= objective(clean, X, y, 1, l1_ratio) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("n_columns", [600, 5000])
+def test_a_narrow_valley_in_wide_data(n_columns, rng):
+    y = rng.integers(0, 2, 2000)
+    price, discount = 3e5 + 1e5 * rng.normal(size=2000), 10 * (y + rng.normal(size=2000))
+    noise = sp.random_array((2000, n_columns), density=0.01, rng=rng)
+    X = sp.hstack([noise, np.c_[price, price + discount]], format="csr")
+    # The same model in the coordinates of the valley bounds the optimum from above.
+    bound = LogisticRegression(tol=1e-7).fit(sp.hstack([noise, discount[:, None]], format="csr"), y)
+    bound.coef_ = np.c_[bound.coef_[:, :-1], -bound.coef_[:, -1], bound.coef_[:, -1]]
+    assert objective(LogisticRegression().fit(X, y), X, y) <= objective(bound, X, y) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("smallest", [-3, 0])
+def test_unscaled_data_with_far_more_columns_than_rows(smallest, rng):
+    X, y = linear_data(100, 5000)
+    X *= 10 ** rng.uniform(smallest, 3, 5000)
+    left, singular, _ = np.linalg.svd(X, full_matrices=False)
+    in_row_space = LogisticRegression(tol=1e-8).fit(left * singular, y)
+    assert objective(LogisticRegression().fit(X, y), X, y) <= objective(
+        in_row_space, left * singular, y
+    ) * (1 + 1e-6)
+
+
+def test_l1_on_a_start_and_an_end_time(rng):
+    start, length = 1.7e9 + 3e7 * rng.normal(size=3000), rng.normal(size=3000)
+    X, y = np.c_[start, start + 300 * length], (length + rng.logistic(size=3000) > 0) * 1
+    lasso, ridge = (LogisticRegression(l1_ratio=ratio).fit(X, y) for ratio in (1, 0))
+    assert objective(lasso, X, y, 1, 1) <= objective(ridge, X, y, 1, 1) * (1 + 1e-6)
+
+
+def test_warm_starts_that_are_set_by_hand_or_useless():
+    X, y = linear_data(n_classes=3)
+    model = LogisticRegression(l1_ratio=1, warm_start=True)
+    model.coef_, model.intercept_ = np.ones((3, 5), int), np.zeros(3)
+    expected = LogisticRegression(l1_ratio=1).fit(1e6 * X, y).predict_proba(1e6 * X)
+    assert_allclose(model.fit(X, y).fit(1e6 * X, y).predict_proba(1e6 * X), expected, atol=1e-4)
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    class Centred(LogisticRegression):
+        def fit(self, X, y):
+            self.mean_ = X.mean(0)
+            return super().fit(X - self.mean_, y)
+
+    assert Centred().fit(*linear_data()).mean_.shape == (5,)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("labels", [[1, 2], ["no", "yes"]])
+def test_cross_validation_takes_the_last_class_as_positive(labels):
+    X, y = linear_data()
+    shared = {"scoring": "f1", "Cs": 4, "use_legacy_attributes": False, "tol": 1e-8}
+    ours, theirs = (
+        kind(**shared).fit(X, np.array(labels)[y])
+        for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+    )
+    assert_allclose(ours.scores_, theirs.scores_)
+
+
+def test_a_sparse_frame_stays_sparse(rng):
+    X = pd.get_dummies(pd.Series(rng.integers(0, 1000, 20_000)), sparse=True, dtype=float)
+    tracemalloc.start()
+    LogisticRegression().fit(X, rng.integers(0, 2, 20_000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6

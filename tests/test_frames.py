@@ -91,6 +91,11 @@ def test_other_spellings_give_the_same_model(spelling, customers):
     [
         ([*map(str, range(99)), "twelve"], "'twelve' cannot be read.*to_numeric"),
         ([f"{v},{v:03}" for v in range(1, 101)], "'1,001' could mark thousands or decimals"),
+        (["876 €", "1.133 €"] * 50, "'1.133 €' could mark thousands or decimals"),
+        ([*map(str, range(70)), *["<0.1"] * 30], "'<0.1' cannot be read"),
+        ([f"USD {v}.50" for v in range(100)], "'USD 0.50' cannot be read"),
+        ([f"{v}.5 m2" for v in range(100)], "'0.5 m2' cannot be read"),
+        ([f"Feb {1 + v % 28}, 2022" for v in range(100)], "'Feb 1, 2022'.*to_datetime"),
         ([f"{v} kg" for v in range(100)], "'0 kg' cannot be read"),
         ([f"{1 + v % 28}/{1 + v % 12}/2020" for v in range(100)], "'1/1/2020'.*to_datetime"),
         (["2020-01-01", "2020-13-45"] * 50, "'2020-13-45'.*to_datetime"),
@@ -144,6 +149,7 @@ def test_unseen_and_rare_categories_share_a_slot():
     assert abs(proba[4] - proba[0]) > 0.01
 
 
+@pytest.mark.filterwarnings("ignore:Column .id. is ignored")
 def test_many_levels_cost_bounded_memory(rng):
     n = 200_000
     X = pd.DataFrame({"id": [f"u{i}" for i in range(n)], "shop": rng.zipf(1.1, n) % 100_000})
@@ -157,7 +163,7 @@ def test_missing_everywhere_or_only_at_predict(customers):
     X = X.assign(empty=np.nan, blank=None, span=pd.to_timedelta(X["visits"], "h"))
     model = make("mlp").fit(X, y)
     assert_allclose(model.feature_importances_[[5, 6]], 0, atol=1e-9)
-    filled = X.assign(empty=123.0, blank="text")
+    filled = X.assign(empty="text", blank=123.0)
     assert_allclose(model.predict_proba(filled), model.predict_proba(X), atol=1e-9)
     nothing = pd.DataFrame({name: [None] for name in X})
     assert np.isfinite(model.predict_proba(nothing)).all()
@@ -190,3 +196,57 @@ def test_small_linear_data_is_close_to_logistic_regression(n_rows):
         )
         ratios.append(mlp / linear)
     assert np.mean(ratios) < 1.12
+
+
+@pytest.mark.parametrize(
+    ("at_fit", "at_predict"),
+    [
+        (["true", "false", "unknown"], [True, False]),
+        (["1.50", "2.50", "other"], [1.5, 2.5]),
+        (["Male", "Female"], ["male", "FEMALE"]),
+        ([True, False], [1, 0]),
+        (np.float32([0.1, 0.2]), [0.1, 0.2]),
+        (pd.to_datetime(["2020-01-01", "2021-01-01"]), ["2020-01-01", "2021-01-01"]),
+    ],
+)
+def test_categories_match_when_a_reader_guesses_another_type(at_fit, at_predict):
+    codes = np.arange(300) % len(at_fit)
+    X = pd.DataFrame({"a": pd.Series(at_fit).to_numpy()[codes]})
+    model = make("mlp", categorical_features=["a"]).fit(X, codes == 0)
+    assert_array_equal(
+        model.predict_proba(pd.DataFrame({"a": at_predict})), model.predict_proba(X[:2])
+    )
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda v: v.map("₹{:.2f}".format),
+        lambda v: v.map("${:,}".format),
+        lambda v: v.map(lambda n: f"{100 * n}%"),
+        lambda v: pd.to_timedelta(v, "s").astype("duration[ns][pyarrow]"),
+        lambda v: pd.to_datetime(v, unit="s").dt.time,
+    ],
+)
+def test_more_spellings_of_numbers(spell, rng):
+    values = pd.Series(rng.integers(0, 80_000, 300))
+    model = make("mlp").fit(values.to_frame("a"), values > 40_000)
+    assert_allclose(
+        fitted_proba(spell(values).to_frame("a"), values > 40_000),
+        fitted_proba(values.to_frame("a"), values > 40_000),
+    )
+    assert model.score(spell(values).to_frame("a"), values > 40_000) > 0.95
+
+
+def test_arrow_nanosecond_timestamps(customers):
+    X, y = customers
+    assert_allclose(
+        fitted_proba(X.astype({"joined": "timestamp[ns][pyarrow]"}), y), fitted_proba(X, y)
+    )
+
+
+def test_an_ignored_column_is_named():
+    with pytest.warns(UserWarning, match="Column 'note' is ignored"):
+        make("mlp").fit(
+            pd.DataFrame({"note": [f"call back {n}" for n in range(100)]}), np.arange(100) % 2
+        )

@@ -301,6 +301,8 @@ def test_reordered_or_missing_columns_are_an_error(kind, labels):
         model.predict(frame[labels[::-1]])
     with pytest.raises(ValueError, match=r"missing|has 4 features"):
         model.predict(frame[labels[1:]])
+    with pytest.raises(ValueError, match=r"missing|same order"):
+        model.predict(frame.set_axis([*labels[1:], 2 * labels[-1]], axis=1))
 
 
 @pytest.mark.parametrize(

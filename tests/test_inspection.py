@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
@@ -144,3 +145,23 @@ def test_other_data_than_that_of_the_fit_is_refused():
     X, y = linear_data()
     with pytest.raises(ValueError, match="that it was fitted on"):
         coefficient_table(LogisticRegression(C=np.inf).fit(X[:150], y[:150]), X, y)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_outlier_is_not_taken_for_separation():
+    X, y = linear_data(600, 4, signal=0.5)
+    sign = np.sign(LogisticRegression().fit(X, y).coef_[0, 0])
+    X[y.argmax(), 0] = sign * 999_999
+    table = coefficient_table(LogisticRegression(C=np.inf).fit(X, y), X, y)
+    others = np.arange(600) != y.argmax()
+    assert_allclose(
+        table["z"], sm.Logit(y[others], sm.add_constant(X[others])).fit(disp=0).tvalues, atol=1e-4
+    )
+
+
+def test_importances_of_wide_sparse_input(rng):
+    X = sp.random_array((3000, 2000), density=0.003, rng=rng).toarray()
+    X[:, [5, 900]] = rng.random((3000, 2)) < 0.3
+    y = 4 * X[:, 5] - 4 * X[:, 900] + rng.logistic(size=3000) > 0
+    top = importance_table(make("mlp", max_iter=3).fit(sp.csr_array(X), y))[:2]
+    assert top["direction"].to_dict() == {"x5": 1, "x900": -1}

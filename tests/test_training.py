@@ -286,3 +286,13 @@ def test_replayed_steps_keep_dropout_schedules_weights_and_stopping(kind, monkey
     replayed = make(kind, callbacks=[Callback()]).fit(X, y, weights)
     assert graphs[0].n_calls > 50
     assert_allclose(replayed.predict_proba(X), expected.predict_proba(X), atol=1e-6)
+
+
+def test_the_unit_of_rare_sparse_columns_does_not_matter(rng):
+    X = sp.random_array((9000, 3000), density=4e-4, format="csr", rng=rng)
+    y = X @ rng.normal(size=3000) > 0
+    plain, small = (
+        make("mlp", max_iter=1, batch_size=512).fit(unit * X, y).predict_proba(unit * X)
+        for unit in (1, 1e-6)
+    )
+    assert_allclose(small, plain, atol=1e-4)

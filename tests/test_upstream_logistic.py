@@ -10,8 +10,12 @@ from functools import wraps
 from unittest.mock import patch
 
 import pytest
+import sklearn
 
 import sktorch_tab
+
+if not sklearn.__version__.startswith("1.9."):
+    pytest.skip("The classes follow scikit-learn 1.9's interface.", allow_module_level=True)
 
 INTERNALS = "tests scikit-learn's internals"
 DEPRECATION = "tests a deprecation warning"

@@ -1,6 +1,7 @@
 """Dask partitions as a source of row blocks. Only sums travel; the rows stay where they are."""
 
 import copy
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
@@ -88,7 +89,7 @@ class View:
         self.classes, self.factors, self.device = rows.classes, rows.factors, rows.device
         self.dtype, self.shift = rows.dtype, rows.shift
         self.mean_weight = rows.totals.sum() / rows.n_rows
-        self.key = (str(self.dtype), None if self.shift is None else self.shift.tobytes())
+        self.key = rows.version
 
 
 class _Pass:
@@ -107,15 +108,18 @@ def _add_up(*parts: list[np.ndarray]) -> list[np.ndarray]:
     return [reduce(add, terms) for terms in zip(*filter(None, parts))]
 
 
-def _pieces(values: Any, X: Any) -> list[Any]:
+def _pieces(values: Any, X: Any, X_pieces: list[Any]) -> list[Any]:
     """y or the weights, cut where X is."""
+    if values is None or np.isscalar(values):
+        return [values] * len(X_pieces)
     if not comes_from(values, "dask"):
-        lengths = X.chunks[0] if isinstance(X, da.Array) else X.map_partitions(len).compute()
-        if np.isnan(sum(lengths)) or sum(lengths) != len(values):
+        known = isinstance(X, da.Array) and not np.isnan(X.shape[0])
+        lengths = X.chunks[0] if known else dask.compute(*(piece.shape[0] for piece in X_pieces))
+        if sum(lengths) != len(values):
             raise ValueError(
-                f"X has {sum(lengths)} rows, but {len(values)} labels or weights were given."
+                f"X has {sum(lengths)} rows, but y or sample_weight has {len(values)}."
             )
-        return np.split(to_numpy(values), np.cumsum(list(lengths))[:-1])
+        return np.split(to_numpy(values), np.cumsum(lengths)[:-1])
     if isinstance(values, da.Array) and isinstance(X, da.Array) and values.shape[0] == X.shape[0]:
         values = values.rechunk({0: X.chunks[0]})
     pieces = values.to_delayed(optimize_graph=False)
@@ -137,8 +141,7 @@ class DaskRows(Rows):
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, class_weight: Any, device: Any) -> None:
         X, pieces, self.header = _row_partitions(X)
-        labels = _pieces(y, X)
-        weights = [None] * len(pieces) if sample_weight is None else _pieces(sample_weight, X)
+        labels, weights = (_pieces(values, X, pieces) for values in (y, sample_weight))
         if not len(pieces) == len(labels) == len(weights):
             raise ValueError(
                 f"X has {len(pieces)} partitions, but y has {len(labels)} and sample_weight "
@@ -167,7 +170,12 @@ class DaskRows(Rows):
         self.n_stored, self.is_sparse = sum(merged["n_stored"]), any(merged["sparse"])
         self.holds_float32 = all(merged["single"])
         self.dtype = torch.float32 if self.holds_float32 else torch.float64
+        self.version = uuid.uuid4()  # of the blocks that workers keep
         self.device = torch.device("cpu" if device == "auto" else device)
+
+    def refine(self, shift: np.ndarray | None) -> None:
+        super().refine(shift)
+        self.version = uuid.uuid4()
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
         one_pass = dask.delayed(_Pass(View(self), function, args).run, pure=False)

@@ -26,10 +26,14 @@ def choose_device(requested: Any, X: Any, flops: float, n_bytes: float) -> torch
     return CPU
 
 
+def device_of(X: Any) -> torch.device:
+    return X.device if isinstance(X, torch.Tensor) else CPU
+
+
 def prediction_device(fitted_on: str, X: Any, flops: float) -> torch.device:
     """The device of a tensor, else the one of the fit if it is here and the job is large."""
     if isinstance(X, torch.Tensor):
-        return X.device if X.is_cuda else CPU
+        return X.device
     if flops >= CUDA_MIN_FLOPS / 100 and (device := torch.device(fitted_on)).type == "cuda":
         return device if device.index < torch.cuda.device_count() else CPU
     return CPU
@@ -37,7 +41,7 @@ def prediction_device(fitted_on: str, X: Any, flops: float) -> torch.device:
 
 def _named_device(name: Any) -> torch.device:
     try:
-        probe = torch.zeros(1, device=name)
+        probe = torch.zeros(1, dtype=torch.float64, device=name)
         probe.item()
     # Each missing backend fails in its own way.
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
@@ -78,7 +82,8 @@ def to_tensor(values: Any, device: torch.device = CPU) -> torch.Tensor:
     tensor = torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
     if device.type == "cuda":
         # The copy overlaps the device's work, and torch reuses the pinned buffer after it.
-        return tensor.pin_memory().to(device, non_blocking=True)
+        pinned = torch.empty_like(tensor, pin_memory=True)  # dense, where pin_memory keeps gaps
+        return pinned.copy_(tensor).to(device, non_blocking=True)
     return tensor.to(device)
 
 

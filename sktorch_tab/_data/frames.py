@@ -5,6 +5,7 @@ the `source` column, a `kind`, and the `decimal` mark, `levels` or date `part` t
 """
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ MIN_LEVEL_COUNT = 5
 MAX_LEVELS = 255
 DATE_PARTS = ("seconds", "dayofyear", "day", "dayofweek", "hour")
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_DECIMAL = re.compile(r"[+-]?[0-9]{1,99}(\.[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
 
 
@@ -62,7 +64,7 @@ def _kind_of(column: pd.Series) -> str:
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {column.name!r}.")
     inferred = pd.api.types.infer_dtype(column)
-    if column.dtype.kind in "fiubm" or inferred in (*_NUMERIC, "timedelta"):
+    if column.dtype.kind in "fiubm" or inferred in (*_NUMERIC, "timedelta", "time"):
         return "number"
     if column.dtype.kind == "M" or inferred in ("date", "datetime", "datetime64", "period"):
         return "date"
@@ -70,8 +72,9 @@ def _kind_of(column: pd.Series) -> str:
 
 
 def _fit_column(column: pd.Series, categorical: bool, counts: np.ndarray) -> Encoding:
-    untyped = column.dtype == object and column.isna().all()
-    kind = "category" if categorical or untyped else _kind_of(column)
+    if not categorical and column.isna().all():
+        return [{"kind": "empty"}]
+    kind = "category" if categorical else _kind_of(column)
     readings: Encoding = [{"kind": kind}]
     if kind == "text":
         codes, cells = _distinct_cells(column)
@@ -81,6 +84,12 @@ def _fit_column(column: pd.Series, categorical: bool, counts: np.ndarray) -> Enc
         return [{"kind": "date", "part": part} for part in DATE_PARTS]
     if readings[-1]["kind"] == "category":
         readings[-1]["levels"] = _frequent_levels(column, counts)
+        if len(readings) == 1 and not readings[0]["levels"] and column.nunique() > text.FEW_LEVELS:
+            warnings.warn(
+                f"Column {column.name!r} is ignored, as its values hardly repeat. Drop it if it is "
+                "an ID; if it is free text or numbers, vectorise or convert it first.",
+                stacklevel=2,
+            )
     return readings
 
 
@@ -128,23 +137,37 @@ def encode(table: Any, encoding: Encoding | None) -> Matrix:
             values[:] = _codes(column, entry["levels"])
         elif entry["kind"] == "date":
             values[:] = _date_part(dates[entry["source"]], entry["part"])
+        elif entry["kind"] == "empty" and _kind_of(column) != "number":
+            values[:] = np.nan  # training gave no hint of how to read it
         else:
             values[:] = _numbers(column, entry.get("decimal"))
     return matrix.T
 
 
+def _loosely(level: str) -> str:
+    """A level without what a reader changes by guessing its type: case, padding, midnight."""
+    level = text.BOOLEANS.get(level.lower(), level.lower())
+    if _DECIMAL.fullmatch(level):
+        return str(int(level)) if level.lstrip("+-").isdigit() else f"{float(level):.7g}"
+    return re.sub(r"[ t]00:00:00$", "", level)
+
+
 def _codes(column: pd.Series, levels: list[str]) -> np.ndarray:
     codes, cells = _distinct_cells(column)
-    slots = {level: slot for slot, level in enumerate(levels, start=1)}
-    if _kind_of(column) == "number":
-        # A reader that took codes for numbers has dropped their leading zeros.
-        slots = {level.lstrip("0") or level[:1]: slot for level, slot in slots.items()} | slots
-    return np.array([slots.get(_level(cell), 0) for cell in cells])[codes]
+    exact = {level: slot for slot, level in enumerate(levels, start=1)}
+    slots = np.array([exact.get(_level(cell), 0) for cell in cells])
+    if levels and len(unmatched := np.intersect1d(np.flatnonzero(slots == 0), codes)):
+        loose = {_loosely(level): slot for level, slot in exact.items()}
+        if len(loose) == len(exact):  # else such differences tell levels apart
+            slots[unmatched] = [loose.get(_loosely(_level(c)), 0) for c in cells.iloc[unmatched]]
+    return slots[codes]
 
 
 def _numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
     if column.dtype.kind == "m" or pd.api.types.infer_dtype(column) == "timedelta":
-        column = pd.to_timedelta(column).dt.total_seconds()
+        column = pd.Series(pd.TimedeltaIndex(column).total_seconds())
+    elif pd.api.types.infer_dtype(column) == "time":
+        column = column.map(lambda t: 3600 * t.hour + 60 * t.minute + t.second, na_action="ignore")
     if _kind_of(column) == "number":
         return column.to_numpy(np.float64, na_value=np.nan)
     codes, cells = _distinct_cells(column)
@@ -155,7 +178,7 @@ def _dates(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if _kind_of(column) == "date":
-        return pd.to_datetime(column, utc=True)
+        return pd.Series(pd.DatetimeIndex(pd.to_datetime(column, utc=True)))
     codes, cells = _distinct_cells(column)
     return text.parse_dates(cells, column.name).iloc[codes]
 

@@ -24,6 +24,8 @@ def comes_from(value: Any, package: str) -> bool:
 
 
 def is_frame(X: Any) -> bool:
+    if type(X).__name__ == "LazyFrame":
+        raise TypeError("X is a LazyFrame. Call collect() on it first.")
     return isinstance(X, pd.DataFrame) or (comes_from(X, "polars") and hasattr(X, "dtypes"))
 
 
@@ -66,6 +68,8 @@ def as_matrix(X: Any) -> Matrix:
         X = _from_tensor(X.detach())
         if isinstance(X, torch.Tensor):
             return X
+    if isinstance(X, pd.DataFrame) and _is_sparse_frame(X):
+        X = X.sparse.to_coo()
     if sp.issparse(X):
         return _as_csr(X)
     if is_frame(X):
@@ -76,6 +80,11 @@ def as_matrix(X: Any) -> Matrix:
     if array.ndim != 2 or not array.size or array.dtype.kind == "c":
         check_array(array, dtype=None, ensure_all_finite=False)  # raises, in familiar words
     return array if array.dtype.kind in "fiub" else _stack_numbers(columns_of(X))
+
+
+def _is_sparse_frame(X: pd.DataFrame) -> bool:
+    dtypes = X.dtypes.tolist()
+    return bool(dtypes) and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in dtypes)
 
 
 def _from_tensor(X: torch.Tensor) -> Matrix:
@@ -177,6 +186,11 @@ def require_finite(X: Matrix, names: Any, allow_nan: bool = False) -> None:
     """Raise an error that names the first column with an infinity or a NaN."""
     for rows in row_slices(X):
         block = X[rows]
+        if (
+            isinstance(block, torch.Tensor)
+            and not (block.isinf() if allow_nan else ~block.isfinite()).any()
+        ):
+            continue
         values = block.data if sp.issparse(block) else to_numpy(block)
         bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
         if not bad.any():

@@ -16,7 +16,7 @@ from .targets import Targets, count_logits
 
 # Blocks that are copies are kept between passes only up to this size, and remade otherwise.
 HOST_COPY_BYTES = 2**26
-DEVICE_BLOCK_CELLS = 2**27
+DEVICE_BLOCK_CELLS = 2**27  # for data that is on the device already
 MIN_COARSE_CELLS = 2**14
 
 
@@ -68,9 +68,9 @@ class LocalRows(Rows):
         self.holds_float32 = str(X.dtype).endswith("float32")
         self.dtype = torch.float32 if self.holds_float32 else torch.float64
         n_logits = count_logits(len(targets.classes))
-        cells = 2 * BLOCK_CELLS if device.type == "cpu" else DEVICE_BLOCK_CELLS
-        if not self._resident():
-            cells = min(cells, 16 * BLOCK_CELLS)
+        cells = 2 * BLOCK_CELLS if device.type == "cpu" else 16 * BLOCK_CELLS
+        if isinstance(X, Tensor) and X.device == device and self._resident():
+            cells = DEVICE_BLOCK_CELLS
         # Each block returns a whole gradient, so it should hold several times as many values.
         self.slices = list(row_slices(X, 3 * n_logits, max(cells, 4 * n_logits * X.shape[1])))
         self.memos: list[dict[str, Any]] = [{} for _ in self.slices]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .matrix import Matrix, to_numpy
+from .matrix import Matrix, row_slices, shift_sparse, to_numpy
 from .targets import Targets
 
 SAMPLE_CELLS = 2**22
@@ -35,6 +35,32 @@ def summarize_columns(X: Matrix, targets: Targets, robust: bool) -> ColumnSummar
     so sparse input stays sparse and gives the same result as dense input.
     """
     rows, weights = sample_rows(targets, X.shape[1])
+    summary = _summarize(X, rows, weights, robust)
+    # A sample can miss all of a rare column's values. Those columns get a look at every row.
+    if len(rows) < len(targets.weighted_rows) and len(flat := np.flatnonzero(summary.scale == 0)):
+        summary.scale[flat] = _spread_of_rare_values(X, targets, flat, summary.center[flat])
+    return summary
+
+
+def _spread_of_rare_values(
+    X: Matrix, targets: Targets, columns: np.ndarray, usual: np.ndarray
+) -> np.ndarray:
+    """The root mean square distance from `usual` of the values that differ from it."""
+    squares, totals = np.zeros((2, len(columns)))
+    for rows in row_slices(X):
+        part = targets.take(rows)
+        values = X[rows][:, columns]
+        values = shift_sparse(values, usual) if sp.issparse(values) else to_numpy(values) - usual
+        values = _map_values(values[part.weighted_rows], np.nan_to_num)
+        weights = (
+            np.ones(len(part.codes)) if part.weights is None else part.weights[part.weighted_rows]
+        )
+        squares += _column_sums(values**2, weights)
+        totals += _column_sums(values != 0, weights)
+    return np.sqrt(squares / np.maximum(totals, 1e-300))
+
+
+def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -> ColumnSummary:
     sample = (X[rows] if sp.issparse(X) else to_numpy(X[rows])).astype(np.float64)
 
     missing = _map_values(sample, np.isnan)

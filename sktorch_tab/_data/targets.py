@@ -92,7 +92,7 @@ def _check_label_values(labels: np.ndarray) -> np.ndarray:
         kind = pd.api.types.infer_dtype(labels)
         if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
             labels = np.array(labels.tolist())
-        elif kind not in ("string", "empty"):
+        elif kind not in ("string", "interval", "date", "datetime", "empty"):
             raise ValueError(
                 f"Unknown label type: y must be all text or all numbers, got {list(labels[:5])}."
             )

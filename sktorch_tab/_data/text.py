@@ -12,15 +12,23 @@ MISSING_MARKERS = frozenset(
 # Up to this many distinct values lose little as categories, whatever they were meant to be.
 FEW_LEVELS = 20
 
-_ORNAMENTS = "[$€£¥%'\N{RIGHT SINGLE QUOTATION MARK}\\s\N{NO-BREAK SPACE}\u202f]"
+_ORNAMENTS = (
+    "R\\$|[$£¥\u20a0-\u20c0%'\N{RIGHT SINGLE QUOTATION MARK}\\s]"  # with all currency signs
+)
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _NUMBER = {
     ".": r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}|\d+)(?:\.\d*)?|\.\d+)" + _EXPONENT,
     ",": r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?" + _EXPONENT,
 }
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
-_OTHER_DATE = r"\d{1,4}[/. -](?:\d{1,2}|[A-Za-z]{3,9})[/. -]\d{1,4}(?: \d.*)?"
-_NUMBER_WITH_UNIT = r"[+-]?\d[\d.,]* ?([^\d\s.,]{1,8})"
+_ISO_DATE = r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d.*)?"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_OTHER_DATE = (
+    rf"(?:\d{{1,4}}(?:[/. -]\d\d?[/. -]|[/. -]?{_MONTH}[/. -]?)|{_MONTH}\.? \d\d?,? )"
+    r"\d{1,4}(?:,? \d.*)?"
+    r"|(?:\d+ days? )?\d\d?:\d\d(?::[\d.]+)?(?: ?[APap][Mm])?"
+)
+_NUMBER_WITH_UNIT = r"([A-Z]{3}) [+-]?\d[\d.,]*|[+-]?\d[\d.,]* ?([^\d\s.,][^\s.,]{0,7})"
+BOOLEANS = {"true": "1", "false": "0"}
 
 
 def is_marker(cells: pd.Series) -> pd.Series:
@@ -59,7 +67,9 @@ def _digits_reading(cells: pd.Series, counts: np.ndarray, marked: bool) -> list[
     if (cells.str.startswith("0") & (widths > 1)).any():
         return [category]
     if widths.min() == widths.max() >= 4:
-        return [category if counts.sum() >= 3 * len(counts) else number]
+        if counts.sum() < 3 * len(counts):
+            return [number]
+        return [number, category] if marked and widths.max() == 4 else [category]
     # A marker explains why numbers became text. Without one they may be codes: offer both.
     return [number] if marked else [number, category]
 
@@ -69,9 +79,10 @@ def _refuse_near_misses(
 ) -> None:
     """Stop where categories would silently replace what are mostly numbers or dates."""
     most = 0.9 * counts.sum()
-    if counts @ readable >= most and readable.sum() > FEW_LEVELS:
+    few_other_values = 10 * (~readable).sum() <= readable.sum()
+    if readable.sum() > FEW_LEVELS and (few_other_values or counts @ readable >= most):
         _refuse_number(name, cells[~readable].iloc[0])
-    units = cells.str.extract(f"^{_NUMBER_WITH_UNIT}$")[0]
+    units = cells.str.extract(f"^(?:{_NUMBER_WITH_UNIT})$").bfill(axis=1)[0]
     if counts @ units.notna().to_numpy() >= most and units.nunique() <= 3:
         _refuse_number(name, cells[units.notna()].iloc[0])
     if counts @ cells.str.fullmatch(f"{_OTHER_DATE}|{_ISO_DATE}").to_numpy(bool) >= most:
@@ -81,30 +92,40 @@ def _refuse_near_misses(
 def decimal_mark(cells: pd.Series, name: Any) -> str:
     """Tell a decimal point from a decimal comma, or say that the cells allow both."""
     bare = _bare(cells)
-    point, comma = (bare.str.fullmatch(_NUMBER[mark]).sum() for mark in ".,")
-    with_comma = bare.str.fullmatch(_NUMBER[","]) & bare.str.contains(",")
-    if point == comma and with_comma.any():
+    point, comma = (bare.str.fullmatch(_NUMBER[mark]) for mark in ".,")
+    if point.sum() != comma.sum():
+        return "," if comma.sum() > point.sum() else "."
+    doubtful = comma & bare.str.contains(",") & ~cells.str.contains("[$£]")
+    # Three digits after every point are a fixed format, unless some cells have no point at all.
+    if (dotted := comma & bare.str.contains(".", regex=False)).sum() < comma.sum():
+        doubtful |= dotted
+    if doubtful.any():
         raise ValueError(
-            f"Column {name!r} has numbers as text, and the comma in {cells[with_comma].iloc[0]!r} "
-            "could mark thousands or decimals. Pass thousands=',' or decimal=',' to read_csv."
+            f"Column {name!r} has numbers as text, and the mark in {cells[doubtful].iloc[0]!r} "
+            "could mark thousands or decimals. Convert the column to numbers first, with "
+            "thousands= or decimal= in read_csv, or with str.replace and pandas.to_numeric."
         )
-    return "," if comma > point else "."
+    return "."
 
 
 def parse_numbers(cells: pd.Series, decimal: str | None, name: Any) -> np.ndarray:
-    """Read text cells as numbers. Markers such as '?' are missing values."""
+    """Read text cells as numbers. Markers such as '?' are missing values, and '5%' is 0.05."""
+    cells = cells.map(lambda cell: BOOLEANS.get(cell.lower(), cell))
     marked, bare = is_marker(cells), _bare(cells)
     decimal = decimal or decimal_mark(cells[~marked], name)
     if (unread := ~marked & ~bare.str.fullmatch(_NUMBER[decimal])).any():
         _refuse_number(name, cells[unread].iloc[0])
     plain = bare.str.replace("," if decimal == "." else ".", "").str.replace(",", ".")
-    return plain.mask(marked, "nan").to_numpy(object).astype(np.float64)
+    values = plain.mask(marked, "nan").to_numpy(object).astype(np.float64)
+    return np.where(cells.str.contains("%"), values / 100, values)
 
 
 def parse_dates(cells: pd.Series, name: Any) -> pd.Series:
     """Read ISO 8601 text as UTC times."""
     marked = is_marker(cells)
-    dates = pd.to_datetime(cells.mask(marked), format="ISO8601", utc=True, errors="coerce")
+    dates = pd.to_datetime(
+        cells.str.replace("/", "-").mask(marked), format="ISO8601", utc=True, errors="coerce"
+    )
     if (unread := dates.isna() & ~marked).any():
         _refuse_date(name, cells[unread].iloc[0])
     return dates
@@ -120,7 +141,7 @@ def _refuse_number(name: Any, cell: str) -> NoReturn:
 
 def _refuse_date(name: Any, cell: str) -> NoReturn:
     raise ValueError(
-        f"Column {name!r} holds dates, but the cell {cell!r} is not in year-month-day form. "
-        "Convert the column with pandas.to_datetime(format=...), or name it in "
+        f"Column {name!r} holds dates or times, but {cell!r} is not in year-month-day form. "
+        "Convert the column with pandas.to_datetime(format=...) or to_timedelta, or name it in "
         "categorical_features."
     )

@@ -22,12 +22,27 @@ from .parameters import Rule, check_parameters
 FORMAT_VERSION = 1
 
 
+_PUBLIC_STATE = frozenset(
+    {"classes_", "n_features_in_", "feature_names_in_", "device_", "history_", "n_iter_"}
+    | {
+        "coef_",
+        "intercept_",
+        "feature_std_",
+        "module_",
+        "feature_importances_",
+        "feature_directions_",
+    }
+    | {"C_", "Cs_", "l1_ratio_", "l1_ratios_", "scores_", "coefs_paths_"}
+)
+
+
 def is_fitted_attribute(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("__")
+    """Whether `fit` owns the attribute. A subclass's own attributes outlive a refit."""
+    return name in _PUBLIC_STATE or (name[0] == name[-1] == "_" and name[1] != "_")
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
-    """Fitted state is every attribute that ends in an underscore. It is never changed in place."""
+    """Fitted state is never changed in place, so copies can share it."""
 
     _rules: ClassVar[Mapping[str, Rule]]
     classes_: np.ndarray
@@ -95,9 +110,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         labels = [str(label) for label in columns]
         if not known:
             self._column_labels_ = labels
-        elif labels != (fitted := getattr(self, "_column_labels_", labels)) and set(labels) == set(
-            fitted
-        ):
+            return
+        fitted = getattr(self, "_column_labels_", labels)
+        # Columns 0, 1, 2... are those of an array, and say nothing unless fit had the same ones.
+        unlabelled = columns == list(range(len(columns))) and set(labels) != set(fitted)
+        if not unlabelled and any(a != b and a in fitted for a, b in zip(labels, fitted)):
             raise ValueError("The columns of X must be in the same order as they were in fit.")
 
     def _apply(self, X: Any, method: str) -> Any:

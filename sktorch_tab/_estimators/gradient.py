@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._data.device import choose_device, require_memory
 from .._data.matrix import Matrix
 from .._data.targets import Targets, encode_labels
-from .._modules.scaler import WIDE
+from .._modules.scaler import cells_left_out
 from .._training.callbacks import need_validation, schedule_lr
 from .._training.holdout import all_rows, hold_out
 from .._training.net import train
@@ -46,6 +45,7 @@ class GradientTrained(Classifier):
 
     # Candidates that differ only in these can train together.
     _member_parameters: ClassVar[frozenset[str]]
+    _n_together = 1  # how many such models a search trains at once
     batch_size: Any
     callbacks: Any
     device: Any
@@ -160,12 +160,11 @@ class GradientTrained(Classifier):
                 f"lr_schedule={schedule!r} needs to know when training ends, and partial_fit does "
                 "not. Use lr_schedule='constant', or an LRScheduler callback."
             )
-        n_rows, n_columns = data.X.shape
-        if sp.issparse(data.X) and n_columns > WIDE:
-            size = replace(size, row_cells=size.row_cells - n_columns + data.X.nnz // n_rows)
+        n_rows = data.X.shape[0]
+        size = replace(size, row_cells=size.row_cells - cells_left_out(data.X))
         n_bytes = size.n_bytes(n_rows if batch_size == -1 else min(batch_size, n_rows))
         n_epochs = 1 if partial else n_epochs
-        flops = 6.0 * size.n_members * size.n_parameters * n_rows * n_epochs
+        flops = 6.0 * size.n_members * size.n_parameters * n_rows * n_epochs * self._n_together
         device = choose_device(self.device, data.X, flops, n_bytes)
         require_memory(n_bytes, device, "Use smaller layers or batches, or fewer estimators.")
         return Plan(

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from .._data.device import CPU, choose_device, prediction_device, require_memory, to_tensor
+from .._data.device import CPU, choose_device, require_memory, to_tensor
 from .._data.matrix import Matrix, as_matrix, comes_from, require_finite, row_slices, to_numpy
 from .._data.moments import Moments, column_moments
 from .._data.rows import LocalRows, Rows
@@ -117,7 +117,9 @@ class LinearClassifier(Classifier):
         return matrix, targets
 
     def _set_classes(self, classes: np.ndarray) -> None:
-        if "coef_" in vars(self) and not np.array_equal(classes, self.classes_):
+        if "coef_" in vars(self) and not np.array_equal(
+            classes, getattr(self, "classes_", classes)
+        ):
             raise ValueError(
                 f"warm_start needs the classes of the last fit, {self.classes_.tolist()}, but y "
                 f"has {classes.tolist()}. Set warm_start=False to start afresh."
@@ -229,10 +231,10 @@ class LinearClassifier(Classifier):
 
     def _logits(self, X: Any) -> np.ndarray:
         matrix, coef = self._read(X), self.coef_
-        if not isinstance(coef, np.ndarray):
-            coef = to_numpy(coef)
+        if not isinstance(coef, np.ndarray) or coef.dtype.kind != "f":
+            coef = to_numpy(coef) * 1.0
         if isinstance(matrix, torch.Tensor):
-            device = prediction_device("cpu", matrix, 0)
+            device = matrix.device
             weight = to_tensor(coef, device).double().T
             parts = [
                 matrix[rows].to(device).double() @ weight

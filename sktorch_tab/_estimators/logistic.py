@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import tqdm
 
-from .._data.device import prediction_device
+from .._data.device import device_of
 from .._data.matrix import comes_from, require_finite, to_numpy
 from .._data.rows import LocalRows
 from .._data.targets import count_logits, read_targets
@@ -322,9 +322,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
         size = Footprint(1, n_logits * (n_columns + 1), n_columns + n_logits)
         plan = self._plan(data, size, solver, batch_size, self.max_iter, partial)
 
-        self._measure(
-            LocalRows(data.X, data.targets, prediction_device("cpu", data.X, 0)), merge=partial
-        )
+        self._measure(LocalRows(data.X, data.targets, device_of(data.X)), merge=partial)
         network = self._start_network(data, n_logits)
         splits = self._splits(data, valid, 1, VALIDATION_FRACTION, stop_early=False)
         return self._fold(network, splits, plan, partial), replace(plan, tol=self.tol)

@@ -241,6 +241,8 @@ random_state, device
         # Folds share no coefficients: a start from another fold has seen this one's test rows.
         for name in ("feature_names_in_", "_column_labels_"):
             self.__dict__.pop(name, None)
+        if targets.weights is not None and not targets.weights[train].any():
+            raise ValueError("All training rows of a fold have zero weight. Drop such rows first.")
         rows = self._local_rows(X[train], targets.take(train))
         total = rows.totals.sum()
         penalties = [Penalty.of(1 / C / total, r) for r in self.l1_ratios_ for C in self.Cs_]
@@ -251,6 +253,8 @@ random_state, device
             name: to_numpy(v)[test] if np.shape(v)[:1] == targets.codes.shape else v
             for name, v in to_scorer.items()
         }
+        if not np.any(metadata.get("sample_weight", 1)):
+            raise ValueError("All test rows of a fold have zero weight. Drop such rows first.")
         scorer, scores = fold_scorer(self.scoring, self.classes_), []
         for solution in solutions:
             self._keep(solution)

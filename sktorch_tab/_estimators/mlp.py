@@ -317,8 +317,13 @@ class MLPClassifier(GradientTrained):
         known = getattr(self, "classes_", None)
         targets = read_targets(y, table.shape[0], sample_weight, self.class_weight, known)
         self.classes_ = targets.classes
+        categorical = self._categorical_mask()
         if "_encoding_" not in vars(self):
-            self._encoding_ = fit_encoding(table, self._categorical_mask(), targets.weights)
+            self._encoding_ = fit_encoding(table, categorical, targets.weights)
+        elif not set(np.flatnonzero(categorical)) <= {
+            e["source"] for e in self._encoding_ or () if "levels" in e
+        }:
+            raise ValueError("categorical_features cannot change while training continues.")
         return Samples(self._encode(table), targets)
 
     def _categorical_mask(self) -> np.ndarray:
@@ -378,7 +383,9 @@ class MLPClassifier(GradientTrained):
             device = prediction_device(self.device_, matrix, flops)
             if device != network.scaler.center.device:
                 network = network.with_weights(network.flat_weights().to(device))
-            for rows in row_slices(matrix, network.n_members * network.row_cells, BLOCK_CELLS // 4):
+            cells = BLOCK_CELLS * 32 if device.type == "cuda" else BLOCK_CELLS // 2
+            width = network.n_members * network.cells_per_row(matrix)
+            for rows in row_slices(matrix, width, max(cells, 4 * network.n_parameters)):
                 logits[rows] = to_numpy(network.logits(matrix[rows]))
         return logits
 

@@ -14,17 +14,18 @@ _PROBABILITY_METRICS = {
 
 
 def fold_scorer(scoring: Any, classes: np.ndarray) -> Any:
-    """A scorer that knows every class, where its metric would infer them from the fold's y."""
-    if scoring in (None, "accuracy"):
-        return lambda model, X, y, sample_weight=None: np.average(
-            model.predict(X) == y, weights=sample_weight
-        )
-    if not isinstance(scoring, str) or scoring not in _PROBABILITY_METRICS:
-        return metrics.get_scorer(scoring)
-    metric, sign = _PROBABILITY_METRICS[scoring], -1 if scoring.startswith("neg_") else 1
+    """A scorer that knows every class, and that the last one is the positive one."""
+    if callable(scoring):
+        return scoring
 
     def score(model: Any, X: Any, y: np.ndarray, **metadata: Any) -> float:
-        codes, labels = np.searchsorted(classes, y), np.arange(len(classes))
-        return sign * metric(codes, model.predict_proba(X), labels=labels, **metadata)
+        coded, codes = model._copy(fitted=True), np.searchsorted(classes, y)
+        coded.classes_ = np.arange(len(classes))
+        if scoring in (None, "accuracy"):
+            return np.average(coded.predict(X) == codes, weights=metadata.get("sample_weight"))
+        if scoring not in _PROBABILITY_METRICS:
+            return metrics.get_scorer(scoring)(coded, X, codes, **metadata)
+        metric, sign = _PROBABILITY_METRICS[scoring], -1 if scoring.startswith("neg_") else 1
+        return sign * metric(codes, coded.predict_proba(X), labels=coded.classes_, **metadata)
 
     return score

@@ -1,5 +1,7 @@
 """Find one of our classifiers inside searches and pipelines."""
 
+from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
@@ -21,9 +23,9 @@ class Unwrapped(NamedTuple):
         """Names of the classifier's columns; x0, x1, ... where a transformer does not say."""
         names = self.classifier._names
         steps = [step for _, step in self.transformers]
-        if names is None and steps and all(hasattr(s, "get_feature_names_out") for s in steps):
-            for step in steps:
-                names = step.get_feature_names_out(names)
+        if names is None and steps:
+            with suppress(AttributeError):
+                names = reduce(lambda known, step: step.get_feature_names_out(known), steps, None)
         if names is None:
             names = getattr(self.classifier, "_column_labels_", None)
         if names is None:

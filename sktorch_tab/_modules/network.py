@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .._data.matrix import Matrix
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
-from .scaler import Scaler
+from .scaler import Scaler, cells_left_out
 
 
 class Network(nn.Module):
@@ -54,10 +54,17 @@ class Network(nn.Module):
 
     def logits(self, X: Matrix) -> Tensor:
         """`forward` for rows in any container, in the parameters' dtype."""
-        weight = self.linears[0].weight
-        features = self.scaler.features(X, weight.dtype)
-        batch = SparseBatch.of([features], weight) if sp.issparse(features) else features.T[None]
-        return self.average(self.trace(batch)[0])
+        features = self.scaler.features(X, self.linears[0].weight.dtype)
+        return self.average(self.trace(self.batch(features))[0])
+
+    def batch(self, features: Any) -> Any:
+        """The scaler's output as an input of `trace` that all members share."""
+        sparse = sp.issparse(features)
+        return SparseBatch.of([features], self.linears[0].weight) if sparse else features.T[None]
+
+    def cells_per_row(self, X: Matrix) -> int:
+        """The values that one member holds for each row of X."""
+        return self.row_cells - cells_left_out(X)
 
     @staticmethod
     def average(logits: Tensor) -> Tensor:

@@ -18,6 +18,11 @@ HARD_CLIP = 1e12
 WIDE = 1024
 
 
+def cells_left_out(X: Matrix) -> int:
+    """The zeros in an average row that are never stored, because its batch stays sparse."""
+    return X.shape[1] - X.nnz // X.shape[0] if sp.issparse(X) and X.shape[1] > WIDE else 0
+
+
 class Scaler(nn.Module):
     """Map numeric input (rows, columns) to features (rows, width).
 

@@ -1,6 +1,7 @@
 """How much each input column moves a network's predictions."""
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -24,16 +25,14 @@ def column_effects(
     """
     n_sources, n_members = int(sources.max()) + 1, network.n_members
     feature_sources = sources[network.scaler.feature_columns()]
-    direction = np.full((n_sources, network.widths[-1]), np.nan)
-    if X.shape[1] > WIDE:
-        # Too many columns to shuffle. With so many, what they start with is next to nothing.
-        squares = to_numpy(network.linears[0].weight.square().sum((0, 1)))
-        return np.bincount(feature_sources, squares, n_sources), direction.T
-
-    n_rows = -(-int(np.clip(budget // (n_sources + 1), MIN_ROWS, MAX_ROWS)) // n_members)
-    rows = targets.weighted_rows
+    wide = X.shape[1] > WIDE
+    affordable = MAX_ROWS if wide else np.clip(budget // (n_sources + 1), MIN_ROWS, MAX_ROWS)
+    n_rows, rows = -(-int(affordable) // n_members), targets.weighted_rows
     shares = None if targets.weights is None else targets.weights[rows] / targets.weights.sum()
     sample = np.random.default_rng(0).choice(rows, n_members * n_rows, p=shares)
+    if wide:
+        return _linearised_effects(network, X[sample], feature_sources)
+    direction = np.full((n_sources, network.widths[-1]), np.nan)
     flat = network.scaler.features(X[sample], network.linears[0].weight.dtype)
     # (members, width, 1, rows); the empty axis is for the shuffled column.
     features, shuffled = (
@@ -58,6 +57,28 @@ def column_effects(
     step = (flat.roll(1, 0) - flat).T[first, None]
     direction[numeric] = to_numpy(torch.cosine_similarity(moved, step, dim=2))
     return to_numpy(divergence), direction.T
+
+
+def _linearised_effects(
+    network: Network, X: Matrix, feature_sources: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For too many columns to shuffle: each one's mean slope, times its spread."""
+    like, n_logits = network.linears[0].weight, network.widths[-1]
+    features = network.scaler.features(X, like.dtype)
+    values = features if sp.issparse(features) else to_numpy(features)
+    variance = np.maximum((values**2).mean(axis=0) - values.mean(axis=0) ** 2, 0)
+    logits, backward = network.trace(network.batch(features[:MIN_ROWS]))
+    slopes = []
+    for logit in range(n_logits):
+        grad = torch.zeros_like(logits).index_fill_(1, torch.tensor(logit), 1)
+        # The gradient of the first bias is that of the first layer's output.
+        slopes.append(to_numpy((backward(grad)[1][:, None] @ like).sum((0, 1))))
+    effects = np.array(slopes) - (np.mean(slopes, axis=0) if n_logits > 1 else 0)
+    importance = np.bincount(feature_sources, (effects**2).sum(0) * variance)
+    direction = np.full((n_logits, len(importance)), np.nan)
+    numeric = feature_sources[: len(network.scaler.numeric)]
+    direction[:, numeric] = np.sign(effects[:, : len(numeric)])
+    return importance, direction
 
 
 def _log_proba(logits: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import inspect
 import time
 import warnings
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 from sklearn import get_config
@@ -22,7 +22,7 @@ from .schedule import Preprocessing, evaluate, group_candidates
 
 _RULES = {
     "refit": BOOLEAN | instance(str, "a metric's name") | Rule(callable, "a callable"),
-    "error_score": instance(int | float, "a number") | one_of("raise"),
+    "error_score": instance(Real, "a number") | one_of("raise"),
     "return_train_score": BOOLEAN,
 }
 

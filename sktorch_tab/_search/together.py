@@ -48,12 +48,13 @@ def method_for(model: Any) -> Method:
     if isinstance(model, MLPClassifier):
         return "members"
     exact = attempt(model._is_exact)
-    if isinstance(exact, Exception) or isinstance(attempt(model._penalty, 1.0), Exception):
+    penalty = attempt(model._penalty, 1.0)
+    if isinstance(exact, Exception) or isinstance(penalty, Exception):
         return "single"
     if not exact:
         return "members"
-    # A fit that is cut short depends on where it starts.
-    return "path" if model.max_iter >= 100 and model.tol <= 1e-4 else "single"
+    # A fit that is cut short, or may have no optimum, depends on where it starts.
+    return "path" if any(penalty) and model.max_iter >= 100 and model.tol <= 1e-4 else "single"
 
 
 def fit_group(method: Method, models: dict[int, Any], folds: list[FoldData]) -> Iterator[Fitted]:
@@ -108,6 +109,7 @@ class _Prepared:
 def _fit_members(models: dict[int, Any], folds: list[FoldData]) -> Iterator[Fitted]:
     template = clone(next(iter(models.values())))
     template._seed()  # one seed for all folds
+    template._n_together = len(models) * len(folds)
     alike: dict[tuple[Plan, Any], list[_Prepared]] = defaultdict(list)
     for data in folds:
         model = template._copy(fitted=True)
@@ -124,7 +126,11 @@ def _fit_members(models: dict[int, Any], folds: list[FoldData]) -> Iterator[Fitt
         capacity = _capacity(group[0].fold, plan)
         for chosen in split_evenly(candidates, -(-len(candidates) // capacity)):
             for part in split_evenly(group, -(-len(group) // max(capacity // len(chosen), 1))):
-                yield from _train({c: models[c] for c in chosen}, part, plan)
+                some = {candidate: models[candidate] for candidate in chosen}
+                fitted = attempt(_train, some, part, plan)
+                if isinstance(fitted, Exception):  # such as too little memory for all at once
+                    fitted = [result for each in part for result in _fit_singly(some, each.data)]
+                yield from fitted
 
 
 def _batch_rows(fold: Fold, plan: Plan) -> tuple[int, int]:

@@ -30,9 +30,7 @@ class Budget:
         self.sampling_cost = 1e5 + 3 * rows.n_rows
         self.sample_factor = 1.0
         self.dtype = torch.float32
-        self.scaling = [
-            torch.from_numpy(v[:, None]) for v in (objective.block_center, objective.factor[:-1])
-        ]
+        self.scaling = objective.scaling()
 
     def _row_cost(self, n_columns: int) -> float:
         size = self.objective.n_logits * (n_columns + 1)

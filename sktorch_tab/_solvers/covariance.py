@@ -1,5 +1,6 @@
 """Maximum-likelihood estimates and their standard errors, where those exist."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,7 +30,6 @@ def maximum_likelihood(objective: Objective, theta: np.ndarray, names: list[str]
         raise ValueError(f"Standard errors are limited to {MAX_DENSE_PARAMETERS:,} coefficients.")
     solver = Solver(objective, theta, tol=1e-8, precise=True)
     solver.set_penalty(0, 0)
-    request = replace(solver.budget.request(), rows_per_mass=None)
     # With more than two classes, the first is the base, and its parameters are dropped.
     estimated = np.ones(theta.shape, bool)
     estimated[0] = len(theta) == 1
@@ -37,7 +37,7 @@ def maximum_likelihood(objective: Objective, theta: np.ndarray, names: list[str]
     labels = np.broadcast_to(np.array([*names, "the intercept"], object), theta.shape)[estimated]
 
     def loss_and_hessian(at: np.ndarray) -> tuple[float, np.ndarray]:
-        point = objective.evaluate(at, request)
+        point = objective.evaluate(at, replace(solver.budget.request(), rows_per_mass=None))
         assert point.hessian is not None
         return point.loss, point.hessian[np.ix_(estimated.ravel(), estimated.ravel())]
 
@@ -45,12 +45,17 @@ def maximum_likelihood(objective: Objective, theta: np.ndarray, names: list[str]
     if involved := _flat_direction(spread, None, COLLINEAR, labels):
         raise ValueError(
             f"These columns are constant or collinear, so their coefficients are not determined: "
-            f"{involved}. Drop one (OneHotEncoder(drop='first') for categories), and fit again."
+            f"{involved}. Drop columns until none is a combination of others, as a full set of "
+            "one-hot columns is, and fit again."
         )
     fitted_loss = objective.evaluate(theta).loss
     any(solver.iterate() for _ in range(100))
     loss, hessian = loss_and_hessian(solver.theta)
-    if involved := _flat_direction(hessian, spread, SEPARATED, labels):
+    spread = loss_and_hessian(np.zeros_like(theta))[1]  # the solver may have moved the centre
+    involved = _flat_direction(hessian, spread, SEPARATED, labels)
+    if involved and _keeps_flattening(
+        objective, solver.theta, estimated, hessian, loss_and_hessian
+    ):
         raise ValueError(
             f"The data shows separation along {involved}: some rows are predicted perfectly, so "
             "no finite estimate exists. Drop those columns or merge rare categories, or keep a "
@@ -71,6 +76,23 @@ def maximum_likelihood(objective: Objective, theta: np.ndarray, names: list[str]
     errors = np.sqrt(((jacobian @ covariance) * jacobian).sum(1)).reshape(n_others, -1)
     values = np.column_stack(objective.coefficients(solver.theta))
     return Estimates(values if len(values) == 1 else values[1:] - values[0], errors)
+
+
+def _keeps_flattening(
+    objective: Objective,
+    theta: np.ndarray,
+    estimated: np.ndarray,
+    hessian: np.ndarray,
+    loss_and_hessian: Callable[[np.ndarray], tuple[float, np.ndarray]],
+) -> bool:
+    """Whether one more Newton step lowers the curvature again, as only separation makes it."""
+    eigenvalues, vectors = scipy.linalg.eigh(hessian)
+    if eigenvalues[0] < 1e-15 * eigenvalues[-1]:
+        return True
+    step = vectors @ (objective.evaluate(theta).gradient[estimated] @ vectors / eigenvalues)
+    moved = theta.copy()
+    moved[estimated] -= step
+    return bool(step @ loss_and_hessian(moved)[1] @ step < 0.7 * step @ hessian @ step)
 
 
 def _flat_direction(

@@ -7,7 +7,7 @@ from .cholesky import damped_cholesky
 from .objective import dot
 
 MAX_ROUNDS = 30
-DAMPING = 1e-9
+DAMPING = 1e-12
 # A round that adds less than this share to the decrease so far is the last.
 ENOUGH = 1e-2
 

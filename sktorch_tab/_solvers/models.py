@@ -67,9 +67,15 @@ class DiagonalModel(Model):
         self.objective, self.corrections = objective, Corrections()
         # Standardised columns have about the same curvature, so one number stands for the loss's.
         shares = objective.rows.totals / objective.rows.totals.sum()
-        self.inverse = np.tile(
-            1 / ((shares * (1 - shares)).mean() / 2 + objective.l2), objective.n_logits
-        )
+        curvature, metric = (shares * (1 - shares)).mean() / 2, objective.l2
+        if (n_rows := objective.rows.n_rows) < len(metric) and metric.all(
+            where=objective.penalised > 0
+        ):
+            # The loss curves only as many directions as there are rows; the penalty sets the rest.
+            metric = metric * max(
+                1, curvature / np.partition(metric, n_rows // 2 + 1)[n_rows // 2 + 1]
+            )
+        self.inverse = np.tile(1 / (curvature + metric), objective.n_logits)
 
     def _solve(self, vector: np.ndarray) -> np.ndarray:
         return vector * self.inverse

@@ -76,6 +76,23 @@ class Objective:
         raw = np.column_stack([coef, intercept + np.einsum("kj,j", coef, self.center)])
         return np.divide(raw, self.factor, out=np.zeros(self.shape), where=self.factor > 0)
 
+    def scaling(self) -> list[torch.Tensor]:
+        """The centre and factor (columns, 1) that standardise a block."""
+        return [torch.from_numpy(v[:, None]) for v in (self.block_center, self.factor[:-1])]
+
+    def recenter(self, theta: np.ndarray) -> np.ndarray:
+        """Centre the columns on the rows that have curvature; return theta in those coordinates."""
+        nudged = theta.copy()
+        nudged[0, -1] += 0.01
+        change = (self.evaluate(nudged).gradient - self.evaluate(theta).gradient)[0]
+        means = change[:-1] / change[-1] if change[-1] > 0 else 0 * change[:-1]
+        move = np.divide(means, self.factor[:-1], out=0 * means, where=self.factor[:-1] > 0)
+        self.center, self.block_center = self.center + move, self.block_center + move
+        self.rows.refine(self.rows.shift)  # drops what the blocks remember of the old centre
+        return np.column_stack(
+            [theta[:, :-1], theta[:, -1] + np.einsum("kj,j", theta[:, :-1], means)]
+        )
+
     def base_rates(self) -> np.ndarray:
         """The best model without coefficients."""
         theta = np.zeros(self.shape)

@@ -7,6 +7,8 @@ from itertools import pairwise
 GAP_PER_SQUARED_TOL = 10
 # Separable classes have no optimum; a loss this small is as good as none.
 NEGLIGIBLE_LOSS = 1e-10
+# Below this relative gain, doubts about hidden gains are dropped.
+BEYOND_DOUBT = 1e-15
 
 
 class Progress:
@@ -43,12 +45,14 @@ class Progress:
     def worth_renewing(self, cost: float) -> bool:
         """Whether a Hessian that costs so many passes would save more than that."""
         gains, age = self.gains, self.age
-        if gains[-1] < 1000 * self.gap and age == 1:
+        if self.gap < gains[-1] < 1000 * self.gap and age == 1:
             return False  # one more step may well be the last
         if cost < 0.8:
             return True
         if age < max(2, cost / 4):
             return False
+        if gains[-1] <= self.gap:
+            return cost < math.inf  # the gain is in doubt
         span = max(1, age // 2)
         rate = math.log(max(gains[-1 - span], 1e-300) / gains[-1]) / span
         return math.log(gains[-1] / self.gap) > rate * (1.2 * cost + 2)

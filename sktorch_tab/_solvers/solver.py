@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from .budget import Budget
+from .doubt import held_by_outlier, may_miss_a_valley
 from .lasso import steepest_slope
 from .models import CholeskyModel, DiagonalModel, LassoModel, Model
 from .objective import Objective, Point, dot
-from .progress import Progress
+from .progress import BEYOND_DOUBT, Progress
 
 # A Hessian that costs more passes than this has to be earned by slow progress without one.
 AFFORDABLE_PASSES = 10
@@ -19,6 +20,7 @@ MAX_BACKTRACKS = 30
 MIN_RADIUS = 0.5
 # Float32 cannot resolve the losses of rows that are this well classified.
 MIN_FLOAT32_LOSS = 1e-3
+MIN_FLOAT32_GAIN = 1e-10
 
 
 class Solver:
@@ -45,7 +47,7 @@ class Solver:
         self.objective.set_penalty(l2, l1)
         self.progress = Progress(self.tol)
         self.diagonal: DiagonalModel | None = None
-        self.stuck = False
+        self.stuck, self.ridged, self.n_doubts = False, l2 > 0, 0
         # Only the penalty has changed, so an expensive Hessian is still the best that there is.
         self.reuse_hessian = self.hessian is not None and not l1
 
@@ -66,19 +68,33 @@ class Solver:
         objective, smooth = self.objective, self.objective.l1 is None
         point, model, cost = self._smooth_model() if smooth else self._l1_model()
         value, gradient = objective.value(point), objective.smooth_gradient(point)
+        if value > 2 * math.log(len(objective.rows.totals)) and not self.progress.gains:
+            # A warm start that is far worse than guessing is no help.
+            self.theta, self.point, self.diagonal = objective.base_rates(), None, None
+            self.progress.record(value, value)
+            return self.iterate()
         if model is not self.diagonal:
             self.progress.start_model()
         for _ in range(MAX_STEPS_PER_ITERATION):
             step, slope = model.propose(point.theta, gradient)
             self.progress.record(abs(slope) / 2, value)
             if self.progress.converged(model.sees_all_directions):
-                if not smooth and model is self.diagonal and cost < math.inf:
-                    self.dense = True  # orthant steps stall; a Hessian confirms the optimum
+                if model is self.diagonal and not (smooth and self.ridged) and cost < math.inf:
+                    self.dense = True  # nothing bounds the gap, so a Hessian confirms the optimum
                     break
-                # The last step is too small to need checking, unless it is along a flat valley.
-                if model.sees_all_directions and np.abs(step).max() < 0.1:
-                    self.theta = model.move(point.theta, step)
-                return True
+                if not self._in_doubt(model, gradient, step, value):
+                    # The last step is too small to need checking, unless along a flat valley.
+                    if model.sees_all_directions and np.abs(step).max() < 0.1:
+                        self.theta = model.move(point.theta, step)
+                    return True
+                self.radius, self.n_doubts = math.inf, self.n_doubts + 1
+                if (
+                    self.n_doubts % 6 == 0
+                    and model is not self.diagonal
+                    and objective.free_intercept
+                ):
+                    self._recenter()
+                    break
             outgrown = not model.sees_all_directions and model is not self.diagonal
             renew = outgrown or self.progress.worth_renewing(cost)
             self.dense |= renew and model is self.diagonal
@@ -95,9 +111,25 @@ class Solver:
             if renew:
                 break
             model.learn(step, gradient - previous)
-        if value < MIN_FLOAT32_LOSS:
+        if value < MIN_FLOAT32_LOSS or abs(slope) < MIN_FLOAT32_GAIN * value:
             self._use_float64()
         return False
+
+    def _in_doubt(self, model: Model, gradient: np.ndarray, step: np.ndarray, value: float) -> bool:
+        objective, allowed = self.objective, self.progress.gap * value
+        if self.progress.gains[-1] < BEYOND_DOUBT:
+            return False
+        if model is self.diagonal and objective.l1 is None:
+            return may_miss_a_valley(objective, gradient, allowed)
+        return held_by_outlier(objective, gradient, step, 10 * allowed)
+
+    def _recenter(self) -> None:
+        """An outlier drags its column's mean so far that the column mimics the intercept."""
+        self._use_float64()
+        self.theta = self.objective.recenter(self.theta)
+        self.budget.scaling = self.objective.scaling()
+        self.point = self.hessian = None
+        self.reuse_hessian = False
 
     def _smooth_model(self) -> tuple[Point, Model, float]:
         """The current point, a model there, and the cost of a better one in passes."""

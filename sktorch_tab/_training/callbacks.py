@@ -32,6 +32,11 @@ def schedule_lr(callbacks: Any) -> bool:
     return any(isinstance(callback, LRScheduler) for callback in _unnamed(callbacks))
 
 
+def schedulers(callbacks: Any) -> list[Any]:
+    """The torch schedulers of callbacks whose training has begun."""
+    return [each.lr_scheduler_ for each in _unnamed(callbacks) if isinstance(each, LRScheduler)]
+
+
 def need_validation(callbacks: Any) -> bool:
     return any(
         str(getattr(callback, "monitor", "")).startswith("valid")

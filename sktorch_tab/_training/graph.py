@@ -1,11 +1,19 @@
 """A training step, replayed as a CUDA graph."""
 
+import threading
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 
 WARM_UP_STEPS = 3
+_CAPTURING = threading.Lock()  # a process can record one graph at a time
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 class GraphedStep:
@@ -33,8 +41,11 @@ class GraphedStep:
     def record(self, step: Callable[..., Tensor]) -> tuple[Callable[[], None], Tensor]:
         """Record one call without running it; return its replay and its output buffer."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self.device):
-            stream = torch.cuda.Stream()
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        # torch.cuda.graph would also synchronise the device, which breaks another thread's capture.
+        with _CAPTURING, torch.cuda.stream(_capture_stream(self.device)):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
                 output = step(*self.inputs)
+            finally:
+                graph.capture_end()
         return graph.replay, output

@@ -52,7 +52,7 @@ class Job:
         if splits := [fold.valid for fold in folds if fold.valid]:
             features = features if splits[0].X is first.train.X else features_of(splits)
             longest = max(len(rows) for split in splits for rows in split.rows)
-            cells = longest * len(settings) * self.network.row_cells
+            cells = longest * len(settings) * self.network.cells_per_row(splits[0].X)
             n_batches = -(-cells // (CHUNK_CELLS * (1 if device.type == "cpu" else 256)))
             self.valid = Feed(splits, features, -(-longest // n_batches), device)
 

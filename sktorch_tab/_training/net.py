@@ -1,5 +1,6 @@
 """The skorch net: it runs a Job's epochs, and shows them to callbacks as skorch would."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,8 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from .._data.device import to_tensor
-from .._data.matrix import row_slices
-from .callbacks import is_stop_request, schedule_lr, watch_batches
+from .._data.matrix import as_matrix, row_slices
+from .callbacks import is_stop_request, schedulers, watch_batches
 from .job import Job
 from .plan import Fold, Outcome, Plan, Split
 
@@ -31,6 +32,7 @@ def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Out
         net.run()
     outcomes = job.outcomes()
     if callbacks:
+        outcomes[0][0].optimizer_state |= net.callback_state()
         rows = net.history.to_list()[n_earlier:]
         outcomes[0][0].history = [{k: v for k, v in r.items() if k != "batches"} for r in rows]
     for fold, models in zip(folds, outcomes):
@@ -46,7 +48,7 @@ def _probabilities(logits: Tensor) -> Tensor:
 
 def _dataset(split: Split, rows: np.ndarray) -> Dataset:
     if len(rows) == split.X.shape[0] and (rows[1:] > rows[:-1]).all():
-        return Dataset(split.X, split.targets.codes, length=len(rows))
+        return Dataset(split.X[:], split.targets.codes, length=len(rows))
     return Dataset(split.X[rows], split.targets.codes[rows], length=len(rows))
 
 
@@ -76,6 +78,7 @@ class Net(NeuralNetClassifier):
         self.watched_ = watch_batches(callbacks)
         self.datasets_: list[Dataset | None] = [None, None]
         self.bar_: Any = None
+        self.held_out_logits_: Any = None
         if callbacks:
             self.datasets_[0] = _dataset(first.train, first.train.rows[0])
         if callbacks and first.valid:
@@ -86,11 +89,36 @@ class Net(NeuralNetClassifier):
 
     def resume(self) -> int:
         """Show callbacks the epochs of earlier `partial_fit` calls, and return their number."""
-        if self.fold_.optimizer_state and (rows := self.fold_.history):
-            self.history.extend({"batches": [{}], **row} for row in rows)
-            if schedule_lr(self.callbacks):
-                self.optimizer_.param_groups[0].update(initial_lr=self.lr, lr=rows[-1]["lr"])
+        if state := self.fold_.optimizer_state:
+            self.history.extend({"batches": [{}], **row} for row in self.fold_.history)
+            for parameter, trains in zip(self.module_.parameters(), state.get("trains", ())):
+                parameter.requires_grad = trains
+            # A scheduler that is built on a history expects the keys that it once added.
+            self.optimizer_.param_groups[0].update(
+                state.get("group", {}), initial_lr=self.lr, **self.optimizer_.defaults
+            )
         return len(self.history)
+
+    def _resume_schedulers(self) -> None:
+        """skorch builds schedulers anew on every call. Put them back where they were."""
+        state, current = self.fold_.optimizer_state or {}, schedulers(self.callbacks_)
+        if state.get("settings") == self._settings():
+            self.optimizer_.param_groups[0].update(state["group"])
+            for scheduler, saved in zip(current, state["schedulers"]):
+                scheduler.load_state_dict(copy.deepcopy(saved))
+
+    def _settings(self) -> list[Any]:
+        names = [type(scheduler).__name__ for scheduler in schedulers(self.callbacks_)]
+        return [self.lr, self.fold_.settings[0].momentum, *names]
+
+    def callback_state(self) -> dict[str, Any]:
+        """What callbacks have done to training, for the next `partial_fit`."""
+        return {
+            "trains": [parameter.requires_grad for parameter in self.module_.parameters()],
+            "group": {k: v for k, v in self.optimizer_.param_groups[0].items() if k != "params"},
+            "schedulers": [scheduler.state_dict() for scheduler in schedulers(self.callbacks_)],
+            "settings": self._settings(),
+        }
 
     def run(self) -> None:
         """What `partial_fit` does, except that a real Ctrl-C reaches the caller."""
@@ -98,6 +126,8 @@ class Net(NeuralNetClassifier):
         self.bar_ = tqdm(total=self.max_epochs, unit="epoch") if self.verbose else None
         try:
             self.notify("on_train_begin", **data)
+            if self.callbacks:
+                self._resume_schedulers()
             self.fit_loop(**data)
         except _AllStopped:
             pass
@@ -108,6 +138,7 @@ class Net(NeuralNetClassifier):
             if self.bar_ is not None:
                 self.bar_.close()
         self.job_.finish()
+        self.held_out_logits_ = None
         self.notify("on_train_end", **data)
 
     def get_default_callbacks(self) -> list[Any]:
@@ -201,10 +232,11 @@ class Net(NeuralNetClassifier):
 
     def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
         X = X.X if isinstance(X, Dataset) else X
-        if self.datasets_[1] is not None and X is self.datasets_[1].X:
+        if self.held_out_logits_ is not None and X is getattr(self.datasets_[1], "X", None):
             yield self.held_out_logits_.to(device)
             return
-        for rows in row_slices(X, self.module_.row_cells):
+        X = as_matrix(X)
+        for rows in row_slices(X, self.module_.cells_per_row(X)):
             yield self.module_.logits(X[rows]).to(device)
 
     def __getstate__(self) -> dict[str, Any]:
