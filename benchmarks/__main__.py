@@ -17,7 +17,11 @@ if __name__ == "__main__":
     parser.add_argument(
         "name", choices=[f"{m}.{f}" for m, names in BENCHMARKS.items() for f in names]
     )
-    parser.add_argument("data", nargs="*", help="data sets; '1000x24' or '5000x50x10' is synthetic")
+    parser.add_argument(
+        "data",
+        nargs="*",
+        help="data sets; '1000x24' or '5000x50x10' is synthetic; methods for calls.predict",
+    )
     arguments = parser.parse_args()
     module, function = arguments.name.split(".")
     benchmark = getattr(import_module(f"benchmarks.{module}"), function)

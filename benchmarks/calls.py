@@ -45,7 +45,7 @@ def _ratio(ours, theirs):
     return seconds[1] / seconds[0]
 
 
-def predict(methods=("predict_proba",), sizes=(1, 200, 20_000, 1_000_000)):
+def predict(methods=("predict_proba",), sizes=(1, 200, 1_000_000)):
     table = Table(
         "Prediction", "Model", "Classes", "Input", "Method", *(f"{n:,} rows" for n in sizes)
     )

@@ -17,7 +17,7 @@ from . import datasets
 from .harness import Table, best_time
 
 GAP = 1e-6
-TOLERANCES = [10 ** (-half / 2) for half in range(2, 19)]
+TOLERANCES = [10 ** (-half / 2) for half in range(3, 19)]
 LARGE = [
     "adult", "bank_marketing", "california_housing", "covertype_15k", "credit_default",
     "eeg_eye_state", "electricity", "hotel_bookings", "htru2", "letter", "online_shoppers",
@@ -108,10 +108,11 @@ def fastest_peer(problem, optimum):
             seconds, model = best_time(fit, budget=0, settle=tol == TOLERANCES[0])
             if problem.objective(model) <= optimum * (1 + GAP):
                 if seconds < 2 * best[0]:
-                    best = min(best, (best_time(fit)[0], name))
+                    best = min(best, (best_time(fit, budget=0.3)[0], name))
                 break
-            # The first call may include compiling.
-            if seconds > 1.5 * best[0] and tol < TOLERANCES[0]:
+            # A quick first call may be slow only from importing, and skglm's from compiling.
+            warm = tol < TOLERANCES[0] or (seconds > 1 and name != "skglm")
+            if seconds > 1.2 * best[0] and warm:
                 break
     return best
 
@@ -149,7 +150,7 @@ def l2(names=LARGE):
     compare("Dense L2, float64 arrays", _dense(names))
 
 
-def l2_float32(names=LARGE):
+def l2_float32(names=LARGE[::2]):
     compare("Dense L2, float32 frames", _dense(names, partial(pd.DataFrame, dtype=np.float32)))
 
 

@@ -14,7 +14,7 @@ from sktorch_tab import LogisticRegression, LogisticRegressionCV
 from sktorch_tab._data import blocks, rows
 from sktorch_tab._solvers import budget
 
-from .helpers import linear_data, objective
+from .helpers import linear_data, needs_scikit_learn_1_9, objective
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -211,6 +211,7 @@ def test_unused_gradient_parameters_are_named():
         LogisticRegression(batch_size=32).fit(*linear_data())
 
 
+@needs_scikit_learn_1_9
 def test_every_scikit_learn_parameter_exists():
     for ours in (LogisticRegression(), LogisticRegressionCV()):
         theirs = getattr(linear_model, type(ours).__name__)()
@@ -219,6 +220,7 @@ def test_every_scikit_learn_parameter_exists():
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("n_classes", [2, 3])
+@needs_scikit_learn_1_9
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize("refit", [False, True])
 def test_cross_validation_matches_scikit_learn(n_classes, legacy, refit, rng):

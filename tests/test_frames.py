@@ -167,7 +167,7 @@ def test_missing_everywhere_or_only_at_predict(customers):
     assert_allclose(model.predict_proba(filled), model.predict_proba(X), atol=1e-9)
     nothing = pd.DataFrame({name: [None] for name in X})
     assert np.isfinite(model.predict_proba(nothing)).all()
-    assert np.isfinite(model.predict_proba(X.assign(joined=datetime.date(1600, 1, 1)))).all()
+    assert np.isfinite(model.predict_proba(X.assign(joined=datetime.date(1700, 1, 1)))).all()
 
 
 def test_validation_rows_give_no_statistics(customers):

@@ -189,8 +189,8 @@ class LinearClassifier(Classifier):
     ) -> Solver:
         """A solver at the coefficients and intercepts `start`, or at the classes' base rates."""
         self.device_ = str(rows.device)
-        # Without L2 the problem may be too ill-conditioned for float32, and nothing would show it.
-        precise = self.tol < MIN_FLOAT32_TOL or not all(penalty.l2 for penalty in penalties)
+        # Only under a pure L2 penalty can the solver tell when float32 is too coarse.
+        precise = self.tol < MIN_FLOAT32_TOL or any(l1 or not l2 for l2, l1 in penalties)
         if not precise:
             rows.coarsen()
         scaling = self.intercept_scaling if self.solver == "liblinear" else None

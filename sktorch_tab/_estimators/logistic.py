@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
@@ -250,7 +251,9 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
     def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> None:
         """Fit, inside the task that scikit-learn's own callbacks (`set_callbacks`) follow."""
         task = self._init_callback_context(max_subtasks=self.max_iter)
-        metadata = None if sample_weight is None else {"sample_weight": sample_weight}
+        # Under metadata routing nothing is passed on unasked, and we route nothing to callbacks.
+        shared = sample_weight is not None and not get_config()["enable_metadata_routing"]
+        metadata = {"sample_weight": sample_weight} if shared else None
         data = {"estimator": self, "X": X, "y": y, "metadata": metadata}
         task.call_on_fit_task_begin(**data)
         if not self._is_exact():

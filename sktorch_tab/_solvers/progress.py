@@ -7,8 +7,6 @@ from itertools import pairwise
 GAP_PER_SQUARED_TOL = 10
 # Separable classes have no optimum; a loss this small is as good as none.
 NEGLIGIBLE_LOSS = 1e-10
-# Below this relative gain, doubts about hidden gains are dropped.
-BEYOND_DOUBT = 1e-15
 
 
 class Progress:

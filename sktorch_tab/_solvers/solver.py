@@ -10,7 +10,7 @@ from .doubt import held_by_outlier, may_miss_a_valley
 from .lasso import steepest_slope
 from .models import CholeskyModel, DiagonalModel, LassoModel, Model
 from .objective import Objective, Point, dot
-from .progress import BEYOND_DOUBT, Progress
+from .progress import Progress
 
 # A Hessian that costs more passes than this has to be earned by slow progress without one.
 AFFORDABLE_PASSES = 10
@@ -117,11 +117,11 @@ class Solver:
 
     def _in_doubt(self, model: Model, gradient: np.ndarray, step: np.ndarray, value: float) -> bool:
         objective, allowed = self.objective, self.progress.gap * value
-        if self.progress.gains[-1] < BEYOND_DOUBT:
-            return False
+        # Each doubt ends at the relative gain below which rounding keeps steps from settling it.
+        gain = self.progress.gains[-1]
         if model is self.diagonal and objective.l1 is None:
-            return may_miss_a_valley(objective, gradient, allowed)
-        return held_by_outlier(objective, gradient, step, 10 * allowed)
+            return gain > 1e-13 and may_miss_a_valley(objective, gradient, allowed)
+        return gain > 1e-15 and held_by_outlier(objective, gradient, step, 10 * allowed)
 
     def _recenter(self) -> None:
         """An outlier drags its column's mean so far that the column mimics the intercept."""

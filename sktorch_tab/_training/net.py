@@ -73,6 +73,7 @@ class Net(NeuralNetClassifier):
             classes=np.arange(len(first.train.targets.classes)),
             verbose=int(job.plan.verbose),
             device=job.plan.device,
+            torch_load_kwargs={"weights_only": False},  # used only inside a pickle of the net
         )
         self.job_, self.fold_ = job, first
         self.watched_ = watch_batches(callbacks)
