@@ -25,7 +25,7 @@ LARGE = [
     "skin_segmentation", "a9a", "100000x300", "500000x20", "5000x2000", "20000x100x10",
 ]  # fmt: skip
 SMALL = ["200x10", "1000x24", "500x5000", "hypothyroid", "segment", "hiva"]
-L1_SETS = ["adult", "credit_default", "online_shoppers", "spambase", "hiva", "20000x200", "segment"]
+L1_SETS = ["adult", "credit_default", "online_shoppers", "spambase", "20000x200", "wine_quality"]
 
 
 @dataclass

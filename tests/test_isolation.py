@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -163,3 +164,13 @@ print([name for name in ("torch._dynamo", "dask", "matplotlib", "onnx") if name 
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert result.stdout == "[]\n"
+
+
+def _threads_during_a_fit():
+    make("mlp", max_iter=1).fit(*linear_data())
+    return torch.get_num_threads()
+
+
+def test_parallel_workers_share_the_cores():
+    counts = joblib.Parallel(2)(joblib.delayed(_threads_during_a_fit)() for _ in range(2))
+    assert max(counts) <= max(joblib.cpu_count() // 2, 1)

@@ -26,7 +26,7 @@ class Budget:
             per_value = 1.0 * n_logits**0.7
         else:
             per_value = rows.dtype.itemsize / 40 * (1 + n_logits / 5)
-        self.pass_cost = 1e5 + rows.n_stored * per_value + 2 * rows.n_rows * n_logits
+        self.pass_cost = 1e5 + rows.n_stored * per_value + rows.n_rows * (4 * n_logits - 2)
         self.sampling_cost = 1e5 + 3 * rows.n_rows
         self.sample_factor = 1.0
         self.dtype = torch.float32

@@ -49,8 +49,8 @@ class Progress:
             return True
         if age < max(2, cost / 4):
             return False
-        if gains[-1] <= self.gap:
-            return cost < math.inf  # the gain is in doubt
         span = max(1, age // 2)
         rate = math.log(max(gains[-1 - span], 1e-300) / gains[-1]) / span
-        return math.log(gains[-1] / self.gap) > rate * (1.2 * cost + 2)
+        # Below the goal, steps go on only because the estimate is in doubt.
+        to_go = gains[-1] / self.gap if gains[-1] > self.gap else 100
+        return math.log(to_go) > rate * (1.2 * cost + 2)

@@ -18,6 +18,8 @@ MIN_WORKING_COLUMNS = 128
 MAX_STEPS_PER_ITERATION = 50
 MAX_BACKTRACKS = 30
 MIN_RADIUS = 0.5
+# Smaller problems take plain Newton steps in their own dtype: shortcuts would save them nothing.
+LARGE_CELLS = 2**14
 # Float32 cannot resolve the losses of rows that are this well classified.
 MIN_FLOAT32_LOSS = 1e-3
 MIN_FLOAT32_GAIN = 1e-10
@@ -36,18 +38,19 @@ class Solver:
         self.hessian: np.ndarray | None = None
         self.dense = self._hessian_cost() <= AFFORDABLE_PASSES
         self.stretch = 1.0
+        self.large = objective.rows.n_stored >= LARGE_CELLS
         # The longest move of any parameter. Newton's first steps overshoot for rare classes.
-        self.radius = 1.5 if objective.n_logits > 1 and self._is_large() else math.inf
+        self.radius = 1.5 if objective.n_logits > 1 and self.large else math.inf
         if precise:
             self._use_float64()
-        elif not self._is_large():
+        elif not self.large:
             self.budget.dtype = objective.rows.dtype
 
     def set_penalty(self, l2: float, l1: float) -> None:
         self.objective.set_penalty(l2, l1)
         self.progress = Progress(self.tol)
         self.diagonal: DiagonalModel | None = None
-        self.stuck, self.ridged, self.n_doubts = False, l2 > 0, 0
+        self.stuck, self.pure_l2, self.n_doubts = False, l2 > 0 and not l1, 0
         # Only the penalty has changed, so an expensive Hessian is still the best that there is.
         self.reuse_hessian = self.hessian is not None and not l1
 
@@ -57,9 +60,6 @@ class Solver:
             rows.refine(rows.shift)
             self.point = None
 
-    def _is_large(self) -> bool:
-        return self.objective.rows.n_stored >= 2**14
-
     def _hessian_cost(self) -> float:
         return self.budget.hessian_cost(self.objective.rows.n_columns)
 
@@ -67,6 +67,7 @@ class Solver:
         """Take one iteration, and return whether `theta` is now the optimum."""
         objective, smooth = self.objective, self.objective.l1 is None
         point, model, cost = self._smooth_model() if smooth else self._l1_model()
+        self.theta = point.theta
         value, gradient = objective.value(point), objective.smooth_gradient(point)
         if value > 2 * math.log(len(objective.rows.totals)) and not self.progress.gains:
             # A warm start that is far worse than guessing is no help.
@@ -79,33 +80,25 @@ class Solver:
             step, slope = model.propose(point.theta, gradient)
             self.progress.record(abs(slope) / 2, value)
             if self.progress.converged(model.sees_all_directions):
-                if model is self.diagonal and not (smooth and self.ridged) and cost < math.inf:
-                    self.dense = True  # nothing bounds the gap, so a Hessian confirms the optimum
-                    break
-                if not self._in_doubt(model, gradient, step, value):
-                    # The last step is too small to need checking, unless along a flat valley.
-                    if model.sees_all_directions and np.abs(step).max() < 0.1:
-                        self.theta = model.move(point.theta, step)
+                if self._accept(model, gradient, step, value, cost):
                     return True
-                self.radius, self.n_doubts = math.inf, self.n_doubts + 1
-                if (
-                    self.n_doubts % 6 == 0
-                    and model is not self.diagonal
-                    and objective.free_intercept
+                if self.point is None or (
+                    self.dense and model is self.diagonal and cost < math.inf
                 ):
-                    self._recenter()
                     break
             outgrown = not model.sees_all_directions and model is not self.diagonal
             renew = outgrown or self.progress.worth_renewing(cost)
             self.dense |= renew and model is self.diagonal
-            found = self._search(model, point, value, step, slope, renew and smooth)
+            found = self._search(
+                model, point, value, step, slope, cost if renew and smooth else math.inf
+            )
             if found is None:
                 return self._recover()
             step, (point, value) = found[0].theta - point.theta, found
             self.point, self.theta = point, point.theta
             previous, gradient = gradient, objective.smooth_gradient(point)
             self.stretch = 1.0
-            if renew and smooth and self._is_large() and not self.progress.within(1e-5):
+            if renew and smooth and self.large and not self.progress.within(1e-5):
                 # Far out the loss flattens, so Newton steps fall short, each by about as much.
                 self.stretch += min(max(dot(gradient, step) / dot(previous, step), 0), 0.4)
             if renew:
@@ -114,6 +107,24 @@ class Solver:
         if value < MIN_FLOAT32_LOSS or abs(slope) < MIN_FLOAT32_GAIN * value:
             self._use_float64()
         return False
+
+    def _accept(
+        self, model: Model, gradient: np.ndarray, step: np.ndarray, value: float, cost: float
+    ) -> bool:
+        """Take the last step if the estimated gap can be trusted, or else prepare to go on."""
+        objective = self.objective
+        if model is self.diagonal and not self.pure_l2 and cost < math.inf:
+            self.dense = True  # nothing bounds the gap, so a Hessian must confirm the optimum
+            return False
+        if self._in_doubt(model, gradient, step, value):
+            self.radius, self.n_doubts = math.inf, self.n_doubts + 1
+            if self.n_doubts % 6 == 0 and model is not self.diagonal and objective.free_intercept:
+                self._recenter()
+            return False
+        # The last step is too small to need checking, unless it is along a flat valley.
+        if model.sees_all_directions and np.abs(step).max() < 0.1:
+            self.theta = model.move(self.theta, step)
+        return True
 
     def _in_doubt(self, model: Model, gradient: np.ndarray, step: np.ndarray, value: float) -> bool:
         objective, allowed = self.objective, self.progress.gap * value
@@ -173,20 +184,19 @@ class Solver:
         return self.point, LassoModel(objective, hessian, columns), min(cost + 1, 3)
 
     def _search(
-        self, model: Model, start: Point, value: float, step: np.ndarray, slope: float, renew: bool
+        self, model: Model, start: Point, value: float, step: np.ndarray, slope: float, cost: float
     ) -> tuple[Point, float] | None:
         """Shorten the step until the objective falls, as far as rounding lets that be seen."""
         noise = 8 * torch.finfo(self.objective.rows.dtype).eps * max(value, MIN_FLOAT32_LOSS * 10)
         size = np.abs(step).max()
         length = 1.0 if model is self.diagonal else min(self.stretch, self.radius / size)
         for attempt in range(MAX_BACKTRACKS if slope < 0 else 0):
-            # The next Hessian rides on this pass, unless it is dear and the step is in doubt.
-            wanted = renew and self._hessian_cost() < (1 if attempt else 4)
-            request = self.budget.request() if wanted else None
+            # The next Hessian rides on this pass, unless its `cost` is too much to risk.
+            request = self.budget.request() if cost < (1 if attempt else 4) else None
             point = self.objective.evaluate(model.move(start.theta, length * step), request)
             reached = self.objective.value(point)
             if reached <= value + 1e-4 * length * slope + noise:
-                if attempt and model is not self.diagonal and self._is_large():
+                if attempt and model is not self.diagonal and self.large:
                     self.radius = max(length * size, MIN_RADIUS)
                 elif length < 1:
                     self.radius *= 1.5
