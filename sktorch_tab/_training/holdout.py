@@ -16,6 +16,7 @@ def hold_out(
 ) -> tuple[Split, Split]:
     """Give each member its own stratified share of the rows for validation."""
     rows = np.random.default_rng([seed, 2]).permutation(targets.weighted_rows)
+    rows = rows.astype(np.min_scalar_type(len(targets.codes)))  # every member keeps a copy
     rows = rows[np.argsort(targets.codes[rows], kind="stable")]
     codes = targets.codes[rows]
     # Dealing the rows out in turn, class after class, stratifies every member's share.

@@ -92,7 +92,7 @@ class Job:
         schedule = SCHEDULES[self.plan.schedule](progress)
         self.figures = {"lr": self.optimizer.learning_rates * schedule[0]}
         rates = iter(schedule if watched_step else self.optimizer.coefficients(schedule).unbind())
-        tallies = []
+        totals: Any = 0
         for chunk, batches in self._batches(epoch + len(self.folds[0].history)):
             logits = []
             for index, (batch, rate) in enumerate(zip(batches, rates)):
@@ -105,8 +105,8 @@ class Job:
                 self.n_steps += 1
                 if self.n_steps % FLUSH_EVERY_STEPS == 0:
                     self.optimizer.flush_denormals()
-            tallies.append(self._tally(chunk, logits))
-        self._record("train", self.train, tallies)
+            totals += self._tally(chunk, logits)
+        self._record("train", self.train, totals)
         if self.optimizer.average is not None:
             self.unaveraged = self.weights.clone()
             self.weights.copy_(self.optimizer.average)
@@ -118,23 +118,25 @@ class Job:
             steps = zip(chunk.features, chunk.target.unbind(), chunk.weight.unbind())
             yield chunk, [(*step, next(masks)) if masks else step for step in steps]
 
-    def validate(self, feed: Feed) -> list[Tensor]:
-        """Score each member on its validation rows; return the logits of each batch."""
-        tallies, every = [], []
+    def validate(self, feed: Feed, keep_logits: bool) -> list[Tensor]:
+        """Score each member on its validation rows; on request, return each batch's logits."""
+        totals: Any = 0
+        kept: list[Tensor] = []  # small tensors that outlive their chunk fragment the heap
         for chunk in feed.in_order():
             logits = [self.network.trace(x)[0] for x in chunk.features]
-            tallies.append(self._tally(chunk, logits))
-            every += logits
-        self._record("valid", feed, tallies)
-        return every
+            totals += self._tally(chunk, logits)
+            if keep_logits:
+                kept += logits
+        self._record("valid", feed, totals)
+        return kept
 
     def _tally(self, chunk: Chunk, logits: list[Tensor]) -> Tensor:
         stacked = torch.stack(logits).view(len(logits), -1, self.shape[2], *logits[0].shape[1:])
         return loss_and_hits(stacked, chunk.target, chunk.weight)
 
-    def _record(self, prefix: str, feed: Feed, tallies: list[Tensor]) -> None:
-        totals = sum(tallies[1:], tallies[0]).cpu().numpy()  # the epoch's wait for the device
-        loss, accuracy = totals * (feed.batch_rows / feed.lengths)[:, None]
+    def _record(self, prefix: str, feed: Feed, totals: Tensor) -> None:
+        # This is where the host waits for the device.
+        loss, accuracy = totals.cpu().numpy() * (feed.batch_rows / feed.lengths)[:, None]
         self.figures |= {f"{prefix}_loss": loss, f"{prefix}_acc": accuracy}
 
     def end_epoch(self) -> dict[str, float]:

@@ -174,7 +174,7 @@ class Net(NeuralNetClassifier):
             watched = self.watched_ or self.optimizer_.trainable is not None
             job.train_epoch(self._watched_step if watched else None)
         elif job.valid:
-            logits = job.validate(job.valid)
+            logits = job.validate(job.valid, keep_logits=bool(self.callbacks))
             if self.callbacks:
                 self._show_validation(torch.cat(logits, dim=2))
 
