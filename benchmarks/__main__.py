@@ -5,7 +5,7 @@ from importlib import import_module
 
 BENCHMARKS = {
     "logistic": ["l2", "l2_float32", "small", "l1", "sparse", "cv"],
-    "mlp": ["accuracy", "tiny", "training"],
+    "mlp": ["accuracy", "tiny", "training", "importances"],
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],
@@ -20,7 +20,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "data",
         nargs="*",
-        help="data sets; '1000x24' or '5000x50x10' is synthetic; methods for calls.predict",
+        help="data sets; '1000x24' or '5000x50x10' is synthetic",
     )
     arguments = parser.parse_args()
     module, function = arguments.name.split(".")

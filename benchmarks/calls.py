@@ -23,6 +23,7 @@ from .harness import Table, race
 from .mlp import textbook
 
 NAMES = [f"c{index}" for index in range(40)]
+METHODS = ["predict_proba", "predict", "predict_log_proba", "decision_function"]
 CONTAINERS = {
     "array": np.asarray,
     "pandas": partial(pd.DataFrame, columns=NAMES),
@@ -45,7 +46,8 @@ def _ratio(ours, theirs):
     return seconds[1] / seconds[0]
 
 
-def predict(methods=("predict_proba",), sizes=(1, 200, 1_000_000)):
+def predict(sizes=(1, 200, 1_000_000)):
+    """predict_proba on every container; the other methods, which share its work, on arrays."""
     table = Table(
         "Prediction", "Model", "Classes", "Input", "Method", *(f"{n:,} rows" for n in sizes)
     )
@@ -56,7 +58,9 @@ def predict(methods=("predict_proba",), sizes=(1, 200, 1_000_000)):
             parts = [convert(rows[:size]) for size in sizes]
             for name, pair in _pairs().items():
                 models = [model.fit(convert(X), y) for model in pair]
-                for method in methods:
+                for method in METHODS if container == "array" else METHODS[:1]:
+                    if not hasattr(models[1], method):
+                        continue
                     calls = [getattr(model, method) for model in models]
                     ratios = [_ratio(*(partial(call, part) for call in calls)) for part in parts]
                     table.add(name, n_classes, container, method, *ratios)

@@ -1,14 +1,17 @@
 """The default MLP's accuracy against CatBoost, and the textbook network's speed."""
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
+import torch
 from sklearn import neural_network
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from sktorch_tab import LogisticRegression, MLPClassifier
+from sktorch_tab._estimators import mlp as estimator
 
 from . import datasets
 from .harness import Table, best_time, race
@@ -88,6 +91,18 @@ def tiny():
             losses = [log_loss(y[200:], model.predict_proba(X[200:])) for model in (mlp, linear)]
             runs.append((seconds, losses[0] / losses[1]))
         table.add(n_columns, *np.mean(runs, axis=0))
+
+
+def importances(names=("phoneme", "spambase", "adult", "optdigits")):
+    table = Table("Time spent on feature_importances_", "Data", "Share of the fit, %")
+    for name in names:
+        with patch.object(estimator, "column_effects", side_effect=estimator.column_effects) as spy:
+            fit = best_time(partial(MLPClassifier().fit, *datasets.frame(name, "train")), budget=0)
+        network, *rest = spy.call_args.args
+        effects = best_time(
+            partial(torch.no_grad()(estimator.column_effects), network.float(), *rest), budget=0
+        )
+        table.add(name, 100 * effects[0] / fit[0])
 
 
 def _on_one_thread(call):
