@@ -141,11 +141,14 @@ def _numbers(column: pd.Series) -> np.ndarray:
     )
 
 
+def count_stored(X: Matrix) -> int:
+    return X.nnz if sp.issparse(X) else X.shape[0] * X.shape[1]
+
+
 def row_slices(X: Matrix, extra_width: int = 0, cells: int = BLOCK_CELLS) -> Iterator[slice]:
     """Cut X into even runs of rows of about `cells` values, with `extra_width` more per row."""
     n_rows = X.shape[0]
-    stored = X.nnz if sp.issparse(X) else n_rows * X.shape[1]
-    n_blocks = max(1, round((stored + n_rows * extra_width) / cells))
+    n_blocks = max(1, round((count_stored(X) + n_rows * extra_width) / cells))
     size = -(-n_rows // n_blocks)
     size += -size % min(size, 64)
     return (slice(start, start + size) for start in range(0, n_rows, size))

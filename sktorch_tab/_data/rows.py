@@ -11,7 +11,15 @@ from torch import Tensor
 
 from .blocks import Block, DenseBlock, SparseBlock
 from .device import CPU, usable_memory, viewable
-from .matrix import BLOCK_CELLS, Matrix, is_mapped, require_finite, row_slices, sparse_rows
+from .matrix import (
+    BLOCK_CELLS,
+    Matrix,
+    count_stored,
+    is_mapped,
+    require_finite,
+    row_slices,
+    sparse_rows,
+)
 from .targets import Targets, count_logits
 
 # Blocks that are copies are kept between passes only up to this size, and remade otherwise.
@@ -64,7 +72,7 @@ class LocalRows(Rows):
         self.n_rows = X.shape[0] if weights is None else int(np.count_nonzero(weights))
         self.mean_weight = mean_weight or self.totals.sum() / self.n_rows
         self.n_columns, self.is_sparse = X.shape[1], sp.issparse(X)
-        self.n_stored = X.nnz if self.is_sparse else X.shape[0] * X.shape[1]
+        self.n_stored = count_stored(X)
         self.holds_float32 = str(X.dtype).endswith("float32")
         self.dtype = torch.float32 if self.holds_float32 else torch.float64
         n_logits = count_logits(len(targets.classes))

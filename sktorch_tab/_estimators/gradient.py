@@ -7,7 +7,7 @@ import numpy as np
 
 from .._data.device import choose_device, require_memory
 from .._data.matrix import Matrix
-from .._data.targets import Targets, encode_labels
+from .._data.targets import Targets, encode_labels, read_targets
 from .._modules.scaler import cells_left_out
 from .._training.callbacks import need_validation, schedule_lr
 from .._training.holdout import all_rows, hold_out
@@ -48,6 +48,7 @@ class GradientTrained(Classifier):
     _n_together = 1  # how many such models a search trains at once
     batch_size: Any
     callbacks: Any
+    class_weight: Any
     device: Any
     lr_schedule: str
     random_state: Any
@@ -97,7 +98,7 @@ class GradientTrained(Classifier):
         self._adopt(fold, outcome, explain)
 
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
-        if getattr(self, "class_weight", None) == "balanced":
+        if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' is not supported for partial_fit, which sees one chunk "
                 "at a time. Pass a dict from sklearn.utils.compute_class_weight."
@@ -125,6 +126,17 @@ class GradientTrained(Classifier):
                 state = state.randint(2**31 - 1)
             self._seed_ = int(np.random.default_rng().integers(2**62) if state is None else state)
         return self._seed_
+
+    def _read(self, X: Any) -> Matrix:
+        """X as numbers, checked against the columns of the fit."""
+        raise NotImplementedError
+
+    def _read_validation(self, X_val: Any, y_val: Any) -> Samples | None:
+        if not require_both(X_val, y_val):
+            return None
+        matrix = self._read(X_val)
+        targets = read_targets(y_val, matrix.shape[0], None, self.class_weight, self.classes_)
+        return Samples(matrix, targets)
 
     def _splits(
         self,

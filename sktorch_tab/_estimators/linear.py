@@ -10,7 +10,15 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data.device import CPU, choose_device, require_memory, to_tensor
-from .._data.matrix import Matrix, as_matrix, comes_from, require_finite, row_slices, to_numpy
+from .._data.matrix import (
+    Matrix,
+    as_matrix,
+    comes_from,
+    count_stored,
+    require_finite,
+    row_slices,
+    to_numpy,
+)
 from .._data.moments import Moments, column_moments
 from .._data.rows import LocalRows, Rows
 from .._data.targets import Targets, count_logits, read_targets
@@ -102,9 +110,8 @@ class LinearClassifier(Classifier):
 
     def _read(self, X: Any) -> Matrix:
         matrix = as_matrix(X)
-        if "n_features_in_" in vars(self) or "coef_" not in vars(
-            self
-        ):  # else coef_ was set by hand
+        set_by_hand = "coef_" in vars(self) and "n_features_in_" not in vars(self)
+        if not set_by_hand:
             self._match_columns(X, matrix.shape)
         return matrix
 
@@ -145,8 +152,8 @@ class LinearClassifier(Classifier):
         n_logits = count_logits(len(targets.classes))
         n_bytes = 8.0 * (2 * MEMORY + 12) * n_logits * X.shape[1]
         require_memory(n_bytes, CPU, "Use fewer columns or classes.")
-        n_values = X.nnz if sp.issparse(X) else X.shape[0] * X.shape[1]
-        device = choose_device(self.device, X, FLOPS_PER_VALUE * n_values * n_logits**0.5, n_bytes)
+        flops = FLOPS_PER_VALUE * count_stored(X) * n_logits**0.5
+        device = choose_device(self.device, X, flops, n_bytes)
         return LocalRows(X, targets, device)
 
     def _l1_share(self, l1_ratio: float | None) -> float:
@@ -234,11 +241,9 @@ class LinearClassifier(Classifier):
         if not isinstance(coef, np.ndarray) or coef.dtype.kind != "f":
             coef = to_numpy(coef) * 1.0
         if isinstance(matrix, torch.Tensor):
-            device = matrix.device
-            weight = to_tensor(coef, device).double().T
+            weight = to_tensor(coef, matrix.device).double().T
             parts = [
-                matrix[rows].to(device).double() @ weight
-                for rows in row_slices(matrix, len(coef), 2**25)
+                matrix[rows].double() @ weight for rows in row_slices(matrix, len(coef), 2**25)
             ]
             logits = np.concatenate([to_numpy(part) for part in parts])
         elif matrix.dtype == coef.dtype and (sp.issparse(matrix) or matrix.flags.forc):

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from .._data.device import device_of
 from .._data.matrix import comes_from, require_finite, to_numpy
 from .._data.rows import LocalRows
-from .._data.targets import count_logits, read_targets
+from .._data.targets import count_logits
 from .._modules.linear import LinearNetwork
 from .._training.plan import Fold, Outcome, Plan, Setting
 from .gradient import Footprint, GradientTrained, Samples, require_both
@@ -225,6 +225,10 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
             )
         return self.solver not in DEFAULT_LR and not asks_for_gradients
 
+    @property
+    def _optimizer_name(self) -> str:
+        return "sgd" if self.solver == "sgd" else "adam"
+
     def _penalty(self, total_weight: float) -> Penalty:
         if self.weight_decay is not None and self.C != 1:
             raise ValueError(
@@ -308,22 +312,16 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
         data = Samples(
             *self._read_training(X, y, sample_weight, self.classes_ if partial else None)
         )
-        valid = None
-        if require_both(X_val, y_val):
-            matrix = self._read(X_val)
-            require_finite(matrix, self._names)
-            valid = Samples(
-                matrix, read_targets(y_val, matrix.shape[0], None, self.class_weight, self.classes_)
-            )
+        if valid := self._read_validation(X_val, y_val):
+            require_finite(valid.X, self._names)
 
         n_rows, n_columns = len(data.targets.weighted_rows), data.X.shape[1]
         n_logits = count_logits(len(self.classes_))
         batch_size = self.batch_size
         if batch_size == "auto":
             batch_size = 2 ** int(np.clip(np.round(np.log2(n_rows / 16)), 4, 10))
-        solver = "adam" if self.solver == "auto" else self.solver
         size = Footprint(1, n_logits * (n_columns + 1), n_columns + n_logits)
-        plan = self._plan(data, size, solver, batch_size, self.max_iter, partial)
+        plan = self._plan(data, size, self._optimizer_name, batch_size, self.max_iter, partial)
 
         self._measure(LocalRows(data.X, data.targets, device_of(data.X)), merge=partial)
         network = self._start_network(data, n_logits)
@@ -347,7 +345,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
 
     def _setting(self, fold: Fold) -> Setting:
         penalty, network = self._penalty(self._total_weight_), fold.network
-        n_logits, solver = network.widths[0], "sgd" if self.solver == "sgd" else "adam"
+        n_logits, solver = network.widths[0], self._optimizer_name
         per_unit = np.append(
             np.tile(1 / network.scaler.scale.numpy(), n_logits), np.zeros(n_logits)
         )

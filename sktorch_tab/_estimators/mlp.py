@@ -20,7 +20,7 @@ from .._modules.sensitivity import column_effects
 from .._modules.stored import restore_network, store_network
 from .._training.plan import Fold, Outcome, Plan, Setting
 from . import mlp_recipe as recipe
-from .gradient import Footprint, GradientTrained, Samples, require_both
+from .gradient import Footprint, GradientTrained, Samples
 from .parameters import (
     AUTO,
     BOOLEAN,
@@ -253,13 +253,7 @@ class MLPClassifier(GradientTrained):
         partial: bool = False,
     ) -> tuple[Fold, Plan]:
         data = self._read_training(X, y, sample_weight)
-        valid = None
-        if require_both(X_val, y_val):
-            matrix = self._read(X_val)
-            weights = self.class_weight
-            valid = Samples(
-                matrix, read_targets(y_val, matrix.shape[0], None, weights, self.classes_)
-            )
+        valid = self._read_validation(X_val, y_val)
 
         hidden = [int(size) for size in np.atleast_1d(self.hidden_layer_sizes)]
         widths = [*hidden, count_logits(len(self.classes_))]

@@ -18,9 +18,13 @@ HARD_CLIP = 1e12
 WIDE = 1024
 
 
+def stays_sparse(X: Matrix) -> bool:
+    return sp.issparse(X) and X.shape[1] > WIDE
+
+
 def cells_left_out(X: Matrix) -> int:
     """The zeros in an average row that are never stored, because its batch stays sparse."""
-    return X.shape[1] - X.nnz // X.shape[0] if sp.issparse(X) and X.shape[1] > WIDE else 0
+    return X.shape[1] - X.nnz // X.shape[0] if stays_sparse(X) else 0
 
 
 class Scaler(nn.Module):
@@ -65,7 +69,7 @@ class Scaler(nn.Module):
 
     def features(self, X: Matrix, dtype: torch.dtype) -> Any:
         """`forward` for rows in any container. If they are sparse and wide, so is the result."""
-        if sp.issparse(X) and X.shape[1] > WIDE:
+        if stays_sparse(X):
             return self._forward_sparse(X)
         dense = X.toarray() if sp.issparse(X) else X
         return self.forward(to_tensor(dense, self.center.device), dtype)

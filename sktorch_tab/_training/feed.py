@@ -12,7 +12,7 @@ from .._data.device import to_tensor, usable_memory
 from .._data.matrix import row_slices
 from .._data.targets import count_logits
 from .._modules.layers import SparseBatch
-from .._modules.scaler import WIDE, Scaler
+from .._modules.scaler import Scaler, stays_sparse
 from .plan import Split
 
 CHUNK_CELLS = 2**19
@@ -34,7 +34,7 @@ class Features:
 
     def __init__(self, scaler: Scaler, X: Any, device: torch.device, share: float) -> None:
         self.scaler, self.X = scaler, X
-        self.sparse = sp.issparse(X) and X.shape[1] > WIDE
+        self.sparse = stays_sparse(X)
         self.resident: Any = None
         room = usable_memory(device) / 4 if device.type == "cuda" else HOST_RESIDENT_BYTES
         if self.sparse:
