@@ -4,7 +4,8 @@ import argparse
 from importlib import import_module
 
 BENCHMARKS = {
-    "logistic": ["l2", "l2_float32", "small", "l1", "sparse", "cv"],
+    "logistic": ["l2", "l2_float32", "small", "l1", "sparse", "cv", "trained"],
+    "campaign": ["proofs"],
     "mlp": ["accuracy", "tiny", "training", "importances"],
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],

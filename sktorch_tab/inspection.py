@@ -8,11 +8,11 @@ from scipy.special import ndtr, ndtri
 
 from ._data.device import own_torch_modes
 from ._data.matrix import to_numpy
-from ._data.moments import column_moments
-from ._estimators.linear import LinearClassifier
+from ._estimators.batch import FitInput
+from ._estimators.exact import read_rows
+from ._estimators.linear import LinearClassifier, LinearState
 from ._estimators.wrapped import unwrap
 from ._solvers.covariance import maximum_likelihood
-from ._solvers.objective import Objective
 
 __all__ = ["coefficient_table", "importance_table"]
 
@@ -108,15 +108,18 @@ def coefficient_table(
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, got {confidence!r}.")
     parts = unwrap(model)
-    fitted, names = parts.classifier._copy(fitted=True), parts.feature_names()
+    fitted, names = parts.classifier, parts.feature_names()
     _require_maximum_likelihood(fitted)
-    fitted.device = "auto"
+    state = LinearState.of(fitted)
+    reader, data = (
+        fitted._with(state).set_params(device="auto"),
+        FitInput(parts.transform(X), y, sample_weight),
+    )
     with own_torch_modes():
-        rows = fitted._rows(parts.transform(X), y, sample_weight)
-        rows.refine(None)
-        objective = Objective(rows, column_moments(rows, names), fitted.fit_intercept, None)
-        theta = objective.from_user(to_numpy(fitted.coef_), fitted.intercept_)
-        values, errors = maximum_likelihood(objective, theta, names)
+        rows = read_rows(reader, state, data)[1]
+        values, errors = maximum_likelihood(
+            rows, names, fitted.fit_intercept, (to_numpy(state.coef_), state.intercept_)
+        )
 
     order = [-1] * fitted.fit_intercept + list(range(len(names)))
     coef, error = values[:, order].ravel(), errors[:, order].ravel()

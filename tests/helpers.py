@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import sklearn
 import torch
 from scipy.special import logsumexp
 from sklearn.base import clone
@@ -22,9 +21,6 @@ MODELS = {
     "mlp": MLPClassifier((16,), max_iter=15, batch_size=32, n_estimators=2, random_state=0),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-needs_scikit_learn_1_9 = pytest.mark.skipif(
-    not sklearn.__version__.startswith("1.9."), reason="the classes follow the interface of 1.9"
-)
 every_model = pytest.mark.parametrize("kind", MODELS)
 trained_models = pytest.mark.parametrize("kind", ["gradient", "mlp"])
 

@@ -1,4 +1,6 @@
 import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -159,6 +161,20 @@ class StopsAtThree(skorch.Callback):
         net.history.record("mine", len(net.history) ** 2)
         if len(net.history) == 3:
             raise KeyboardInterrupt
+
+
+class StopsFromAHelper(skorch.Callback):
+    def on_epoch_end(self, net, **kwargs):
+        StopsAtThree.on_epoch_end(None, net)
+
+
+@pytest.mark.parametrize("in_a_thread", [False, True])
+def test_any_code_of_a_callback_can_stop_training(in_a_thread):
+    model, handler = plain("gradient", StopsFromAHelper()), signal.getsignal(signal.SIGINT)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.fit, *TRAIN).result() if in_a_thread else model.fit(*TRAIN)
+    assert len(model.history_) == 3
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @trained_models

@@ -50,6 +50,7 @@ def test_the_result_is_that_of_the_in_memory_fit(client, n_classes, l1_ratio, rn
     remote = LogisticRegression(l1_ratio=l1_ratio).fit(*partitioned(X, y, weights))
     values = [objective(model, X, y, 1, l1_ratio, weights) for model in (remote, local)]
     assert values[0] == pytest.approx(values[1], rel=1e-6)
+    assert values[0] / values[1] - 1 <= remote.dual_gap_ <= 1e-7
     assert_array_equal(remote.coef_[:, 0] == 0, local.coef_[:, 0] == 0)
 
 

@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sktorch_tab import LogisticRegression, LogisticRegressionCV
 from sktorch_tab._data import blocks, rows
-from sktorch_tab._solvers import budget
+from sktorch_tab._solvers import costs
 
-from .helpers import linear_data, needs_scikit_learn_1_9, objective
+from .helpers import linear_data, objective
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -83,7 +83,7 @@ def optimality_violation(model, X, y, C, l1_ratio):
 @pytest.mark.parametrize("hessians", [True, False])
 def test_l1_reaches_the_optimum_with_exact_zeros(n_classes, l1_ratio, shape, hessians, monkeypatch):
     if not hessians:
-        monkeypatch.setattr(budget, "MAX_DENSE_PARAMETERS", 0)
+        monkeypatch.setattr(costs, "MAX_FACTORED", 0)
     X, y = linear_data(*shape, n_classes)
     X[:, ::2], C = np.random.default_rng(1).normal(size=X[:, ::2].shape), 15 / len(X)
     tight = LogisticRegression(C=C, l1_ratio=l1_ratio, tol=1e-9).fit(X, y)
@@ -152,6 +152,7 @@ def test_the_device_path_of_sparse_blocks_agrees_with_scipy(monkeypatch):
     def hold_tensors(self, X):
         hold(self, X)
         self.tensors = self._on_device()
+        return self
 
     monkeypatch.setattr(blocks.SparseBlock, "_hold", hold_tensors)
     assert_allclose(LogisticRegression().fit(X, y).coef_, expected, atol=1e-10)
@@ -191,6 +192,7 @@ def test_weight_decay_is_c_on_the_mean_loss(solver):
     ("parameters", "message"),
     [
         ({"C": 2, "weight_decay": 0.1}, "not both"),
+        ({"C": 2, "alpha": 0.5}, "Set C or alpha, not both"),
         ({"solver": "lbfgs", "lr": 0.1}, "would ignore lr"),
         ({"penalty": None, "weight_decay": 0.1}, "would ignore weight_decay"),
         ({"C": -1}, "'C' parameter"),
@@ -211,16 +213,43 @@ def test_unused_gradient_parameters_are_named():
         LogisticRegression(batch_size=32).fit(*linear_data())
 
 
-@needs_scikit_learn_1_9
 def test_every_scikit_learn_parameter_exists():
     for ours in (LogisticRegression(), LogisticRegressionCV()):
         theirs = getattr(linear_model, type(ours).__name__)()
         assert set(theirs.get_params()) <= set(ours.get_params())
+        # Their defaults include placeholders such as "deprecated".
+        X, y = linear_data()
+        expected = ours.fit(X, y).coef_
+        assert_allclose(ours.set_params(**theirs.get_params()).fit(X, y).coef_, expected)
+
+
+def test_alpha_is_one_over_c():
+    X, y = linear_data(n_classes=3)
+    for alpha, C in [(20, 0.05), (0, np.inf)]:
+        expected = reference(C=C).fit(X, y).coef_
+        assert_allclose(LogisticRegression(alpha=alpha).fit(X, y).coef_, expected, atol=1e-5)
+    shared = {"scoring": "neg_log_loss", "use_legacy_attributes": False}
+    by_alpha = LogisticRegressionCV(alphas=[100, 0.5, 0], **shared).fit(X, y)
+    by_C = LogisticRegressionCV(Cs=[0.01, 2, np.inf], **shared).fit(X, y)
+    for name in ("alphas_", "Cs_", "alpha_", "C_", "scores_", "coef_"):
+        assert_allclose(getattr(by_alpha, name), getattr(by_C, name))
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegressionCV(alphas=3, Cs=3).fit(X, y)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("n_classes", [2, 3])
-@needs_scikit_learn_1_9
+def test_the_default_layout_is_that_of_the_installed_scikit_learn(n_classes):
+    X, y = linear_data(n_classes=n_classes)
+    ours = LogisticRegressionCV().fit(X, y + 1)
+    theirs = linear_model.LogisticRegressionCV(solver="newton-cholesky", tol=1e-9).fit(X, y + 1)
+    assert type(ours.scores_) is type(theirs.scores_)
+    assert_allclose(ours.scores_[2], theirs.scores_[2])
+    assert np.shape(ours.C_) == np.shape(theirs.C_)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize("refit", [False, True])
 def test_cross_validation_matches_scikit_learn(n_classes, legacy, refit, rng):

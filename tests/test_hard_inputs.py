@@ -55,6 +55,7 @@ FORMS = {
     "arrow": lambda X: pd.DataFrame(X).astype("float64[pyarrow]"),
     "pandas sparse": lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0)),
     "polars": pl.DataFrame,
+    "arrow table": lambda X: pl.DataFrame(X).to_arrow(),
     "tensor": lambda X: torch.tensor(X, requires_grad=True),
     "sparse tensor": lambda X: torch.tensor(X).to_sparse(),
     "messy csr": _messy_csr,
@@ -177,6 +178,7 @@ def test_separable_classes_without_a_penalty():
     model = LogisticRegression(penalty=None).fit(X, X[:, 0] > 0)
     assert np.isfinite(model.coef_).all()
     assert model.score(X, X[:, 0] > 0) == 1
+    assert model.dual_gap_ == 1
 
 
 @every_model
@@ -240,7 +242,7 @@ BAD_INPUT = {
     "0 sample": lambda X, y: (X[:0], y[:0]),
     "infinity, in column 2": lambda X, y: (_with(X, (7, 2), np.inf), y),
     "continuous": lambda X, y: (X, X[:, 0]),
-    "row IDs": lambda X, y: (X, np.arange(len(y))),
+    "row IDs": lambda X, y: (X.repeat(10, 0), np.arange(10 * len(y))),
     "y contains NaN": lambda X, y: (X, _with(y, 3, np.nan)),
     "y contains NaN.": lambda X, y: (X, ["a", np.nan, "b"] * 100),
     "all text or all numbers": lambda X, y: (X, np.array(["a", 1] * 150, object)),
@@ -381,6 +383,20 @@ def test_a_million_sparse_columns(kind, rng):
         "mlp": TEXTBOOK | {"hidden_layer_sizes": 4, "max_iter": 5, "lr": 0.1},
     }
     assert make(kind, **options[kind]).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("n_classes", [30, 100, 400])
+def test_one_example_of_each_class_is_suspect_but_fits(n_classes, rng):
+    X, y = rng.normal(size=(n_classes, 40)), np.arange(n_classes)
+    with pytest.warns(UserWarning, match="looks like row IDs"):
+        assert LogisticRegression().fit(X, y).score(X, y) == 1
+
+
+@every_model
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16])
+def test_a_column_that_is_always_one(kind, dtype, rng):
+    X = np.c_[rng.random((300, 2)) < 0.5, np.ones(300)].astype(dtype)
+    assert make(kind).fit(X, X[:, 0]).score(X, X[:, 0]) == 1
 
 
 @pytest.mark.filterwarnings("error")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import balanced_accuracy_score
 
 from sktorch_tab import LogisticRegression, MLPClassifier
 
@@ -78,3 +79,21 @@ def test_a_sound_model_or_a_clear_error(seed):
     predicted = np.searchsorted(model.classes_, model.predict(X))
     assert_allclose(proba[np.arange(len(y)), predicted], proba.max(1), atol=1e-6)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), proba)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_combination_learns_a_clear_signal(seed):
+    rng = np.random.default_rng(seed)
+    kind, options = OPTIONS[seed % 3]
+    chosen = {
+        name: values[rng.integers(len(values))] for name, values in (SHARED | options).items()
+    }
+    model = kind(random_state=0, **chosen | {"max_iter": 100, "weight_decay": None})
+    if model.batch_size == 7:
+        model.set_params(max_iter=10)
+    X, y = linear_data(600, 4, 2 if model.solver == "liblinear" else 2 + seed % 2, seed, signal=4)
+    container = [np.asarray, np.float32, sp.csr_array, pd.DataFrame][rng.integers(4)]
+    model.fit(container(X[:300]), y[:300], rng.uniform(0.5, 2, 300))
+    # A constant predictor gets 1 / classes here, whatever the classes' sizes.
+    recall = balanced_accuracy_score(y[300:], model.predict(container(X[300:])))
+    assert recall > 1 / len(model.classes_) + 0.2

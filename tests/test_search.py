@@ -1,10 +1,12 @@
 import pickle
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import clone
@@ -24,7 +26,9 @@ from sklearn.tree import DecisionTreeClassifier
 from skorch.callbacks import EarlyStopping
 
 from sktorch_tab import BatchedGridSearchCV, LogisticRegression
-from sktorch_tab._search import together
+from sktorch_tab._data.rows import LocalRows
+from sktorch_tab._solvers.solve import Solver
+from sktorch_tab._training import groups
 from sktorch_tab._training.job import Job
 
 from .helpers import TEXTBOOK, linear_data, make
@@ -61,6 +65,16 @@ def jobs(monkeypatch):
     return shapes
 
 
+@pytest.fixture
+def paths(monkeypatch):
+    """The number of penalties that each exact solver was given."""
+    lengths, solve = [], Solver.solve
+    monkeypatch.setattr(
+        Solver, "solve", lambda s, *a: lengths.append(len(s.penalties)) or solve(s, *a)
+    )
+    return lengths
+
+
 def in_pipeline(model, first=None):
     return Pipeline([("first", first or StandardScaler()), ("model", model)])
 
@@ -85,17 +99,65 @@ def test_a_grid_trains_as_one_job_with_the_same_scores(model, more, jobs):
 
 
 def test_small_groups_give_the_same_scores(monkeypatch, jobs):
-    monkeypatch.setattr(together, "CPU_GROUP_BYTES", 1_000_000)
+    monkeypatch.setattr(groups, "CPU_GROUP_BYTES", 1_000_000)
     agree(make("mlp"), GRID)
     assert 1 < jobs[0][0] * jobs[0][2] < 12
 
 
 @pytest.mark.parametrize(
-    "grid", [{"C": [10, 0.01, 1]}, {"weight_decay": [0, 0.1], "l1_ratio": [0, 0.5, 1]}]
+    ("grid", "lengths"),
+    [
+        ({"C": [10, 0.01, 1]}, [3] * 3),
+        ({"alpha": [10, 0.01]}, [2] * 3),
+        # Without a penalty there may be no optimum, so those candidates are fitted alone.
+        ({"weight_decay": [0, 0.1], "l1_ratio": [0, 0.5, 1]}, [1] * 9 + [3] * 3),
+    ],
 )
-def test_exact_fits_share_a_path(grid):
+def test_exact_fits_share_a_path(grid, lengths, paths):
     with warnings.catch_warnings(action="error"):
         agree(LogisticRegression(), grid, refit=False)
+    assert paths[: len(lengths)] == lengths
+
+
+def test_a_path_takes_fewer_passes_than_its_fits_alone():
+    grid, counts = {"C": np.logspace(-2, 2, 9)}, []
+    for search in (BatchedGridSearchCV, GridSearchCV):
+        with patch.object(LocalRows, "sum", autospec=True, side_effect=LocalRows.sum) as passes:
+            search(LogisticRegression(), grid, refit=False).fit(X, y)
+        counts.append(passes.call_count)
+    assert counts[0] < 0.6 * counts[1]
+
+
+@pytest.mark.parametrize("error", [MemoryError, torch.OutOfMemoryError])
+def test_only_a_lack_of_memory_splits_a_job(error, monkeypatch, jobs):
+    train, failure = groups.train, [error]
+
+    def fail_together(folds, plan):
+        if len(folds) > 1:
+            raise failure[0]
+        return train(folds, plan)
+
+    monkeypatch.setattr(groups, "train", fail_together)
+    agree(make("gradient"), GRID, refit=False)
+    assert jobs[:12] == 12 * [(1, 1, 1)]
+    failure[0] = ZeroDivisionError
+    with pytest.raises(ZeroDivisionError):
+        BatchedGridSearchCV(make("gradient"), GRID).fit(X, y)
+
+
+def test_a_subclass_shares_unless_it_has_its_own_fit(paths):
+    class Renamed(LogisticRegression):
+        pass
+
+    class Doubling(LogisticRegression):
+        def fit(self, X, y):
+            return super().fit(2 * X, y)
+
+    agree(Renamed(), {"C": [0.1, 1]}, refit=False)
+    assert paths[:3] == [2, 2, 2]
+    paths.clear()
+    agree(Doubling(), {"C": [0.1, 1]}, refit=False)
+    assert set(paths) == {1}
 
 
 def test_other_parameters_split_the_grid(jobs):
@@ -104,7 +166,7 @@ def test_other_parameters_split_the_grid(jobs):
     assert jobs[:4] == 4 * [(3, 2, 4)]
 
 
-def test_lists_of_grids_may_mix_what_batches_and_what_does_not():
+def test_lists_of_grids_may_mix_what_batches_and_what_does_not(jobs, paths):
     sampled = ParameterSampler({"lr": np.logspace(-3, -1), "max_iter": [5]}, 3, random_state=0)
     grids = [prefixed({name: [value] for name, value in each.items()}) for each in sampled]
     grids += [
@@ -118,13 +180,14 @@ def test_lists_of_grids_may_mix_what_batches_and_what_does_not():
         {"model": [DecisionTreeClassifier(random_state=0)], "model__max_depth": [1, 2]},
     ]
     agree(in_pipeline(make("gradient")), grids)
+    assert (jobs[0], paths[:3]) == ((3, 1, 3), [2, 2, 2])
 
 
 def test_another_estimator_gets_the_ordinary_search():
     agree(DecisionTreeClassifier(random_state=0), {"max_depth": [1, 2]})
 
 
-def test_folds_of_different_sizes_and_widths():
+def test_folds_of_different_sizes_and_widths(jobs):
     frame = (
         pd.DataFrame(X)
         .add_prefix("x")
@@ -132,13 +195,15 @@ def test_folds_of_different_sizes_and_widths():
         .astype({"kind": "category"})
     )
     search = agree(make("mlp", max_iter=4), GRID, (frame, pd.Series(y)), cv=TimeSeriesSplit(3))
+    assert jobs[:3] == 3 * [(1, 2, 4)]
     assert search.feature_names_in_.tolist() == list(frame)
 
 
 @pytest.mark.parametrize("n_columns", [20, 1200])
-def test_sparse_input(n_columns, rng):
+def test_sparse_input(n_columns, rng, jobs):
     features = sp.random_array((len(y), n_columns), density=0.05, format="csr", rng=rng)
     agree(make("gradient", max_iter=3, solver="sgd"), GRID, (features, y))
+    assert jobs[0] == (3, 1, 4)
 
 
 class CountingScaler(StandardScaler):
@@ -187,8 +252,9 @@ def _reads_the_pipeline(pipeline, X, y):
         {"n_jobs": 2},
     ],
 )
-def test_scoring_and_refit_options(options):
+def test_scoring_and_refit_options(options, jobs):
     agree(in_pipeline(make("mlp", max_iter=3)), prefixed({"lr": [0.001, 0.03]}), **options)
+    assert "n_jobs" in options or jobs[0] == (3, 2, 2)  # other processes are out of sight
 
 
 def test_several_metrics_need_a_refit_key():
@@ -198,10 +264,11 @@ def test_several_metrics_need_a_refit_key():
 
 @pytest.mark.parametrize("kind", ["exact", "gradient"])
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss", ["accuracy"]])
-def test_weights_and_groups(kind, scoring, rng):
+def test_weights_and_groups(kind, scoring, rng, jobs, paths):
     params = {"sample_weight": rng.integers(0, 4, len(y)), "groups": np.arange(len(y)) % 7}
     grid = {"weight_decay": [0.001, 1]}
     agree(make(kind), grid, params=params, cv=GroupKFold(3), scoring=scoring, refit=False)
+    assert paths[:3] == [2, 2, 2] if kind == "exact" else jobs[0][2] == 2
     if scoring == "neg_log_loss":
         agree(
             in_pipeline(make(kind)),
@@ -211,7 +278,7 @@ def test_weights_and_groups(kind, scoring, rng):
 
 
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
-def test_routed_metadata(scoring, rng):
+def test_routed_metadata(scoring, rng, jobs):
     params = {"sample_weight": rng.uniform(0, 3, len(y)), "groups": np.arange(len(y)) % 7}
     with config_context(enable_metadata_routing=True):
         model = (
@@ -224,6 +291,7 @@ def test_routed_metadata(scoring, rng):
         agree(
             pipeline, prefixed(GRID), params=params, cv=GroupKFold(3), scoring=scorer, refit=False
         )
+    assert jobs[0][2] == 4
 
 
 def test_nesting_pickling_and_the_progress_bar(capsys):

@@ -8,6 +8,7 @@ import pytest
 import skops.io
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from sktorch_tab import LogisticRegressionCV
 from sktorch_tab._estimators import base
@@ -99,6 +100,7 @@ def test_stored_models_load_and_predict_the_same(path):
     X, y = wine(path.stem.startswith("mlp"))
     assert_allclose(model.predict_proba(X)[::10], expected[path.stem], atol=1e-9)
     assert set(importance_table(model).index) == set(X)
+    assert clone(model).get_params().keys() == type(model)().get_params().keys()
     if path.stem.endswith("streamed"):
         continued = model.partial_fit(X, y).predict_proba(X)[::10]
         assert_allclose(continued, expected[f"{path.stem} continued"], atol=1e-4)

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 from skorch.callbacks import Callback
@@ -104,9 +104,48 @@ def test_exact_and_gradient_training_minimise_one_function(solver, n_classes, pa
     assert_array_equal(np.delete(trained.coef_, 1, 1) == 0, np.delete(exact.coef_, 1, 1) == 0)
 
 
-def test_default_minibatch_training_comes_close_on_raw_data():
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["adam", "sgd"])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_digits, load_wine])
+def test_default_training_ends_within_a_hundredth_of_the_optimum(solver, l1_ratio, load):
+    X, y = load(return_X_y=True)
+    exact = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    trained = LogisticRegression(solver=solver, l1_ratio=l1_ratio, random_state=0).fit(X, y)
+    assert objective(trained, X, y, 1, l1_ratio) < 1.0101 * objective(exact, X, y, 1, l1_ratio)
+    assert trained.n_iter_[0] == len(trained.history_) > 1
+
+
+def test_a_chosen_rate_gives_plain_training_and_no_gap():
     X, y = load_breast_cancer(return_X_y=True)
-    assert objective(LogisticRegression(solver="adam", random_state=0).fit(X, y), X, y) < 1.1 * 53.8
+    model = LogisticRegression().fit(X, y).set_params(lr=1e-4, random_state=0)
+    assert objective(model.fit(X, y), X, y) > 2 * 53.8
+    assert not hasattr(model, "dual_gap_")
+
+
+@pytest.mark.parametrize("n_rows", [1, 20, 100])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("data", ["raw", "classes", "sparse", "timestamp"])
+def test_a_small_partial_fit_keeps_an_exact_fit(n_rows, l1_ratio, data, rng):
+    X, y = (load_digits if data == "classes" else load_breast_cancer)(return_X_y=True)
+    if data == "sparse":
+        X = 5 * sp.random_array((3000, 2000), density=0.004, format="csr", rng=rng)
+        y = (X @ rng.normal(size=2000) + rng.logistic(size=3000) > 0) * 1
+    if data == "timestamp":
+        X = np.c_[1.7e9 + np.round(128 * X[:, 0]) * 128, X[:, 1]].astype(np.float32)
+    model = LogisticRegression(l1_ratio=l1_ratio, random_state=0).fit(X, y)
+    before = objective(model, X, y, 1, l1_ratio)
+    model.partial_fit(X[-n_rows:], y[-n_rows:])
+    assert objective(model, X, y, 1, l1_ratio) < 1.02 * before
+    assert not hasattr(model, "dual_gap_")
+
+
+def test_a_long_stream_after_a_fit_still_moves_the_model():
+    X, y = linear_data(2000)
+    model = LogisticRegression(random_state=0).fit(X[:200], 1 - y[:200])
+    for _ in range(20):
+        model.partial_fit(X, y)
+    assert model.score(X, y) > LogisticRegression().fit(X, y).score(X, y) - 0.02
 
 
 def test_tol_stops_on_a_plateau_and_zero_runs_every_epoch():

@@ -14,8 +14,8 @@ import sklearn
 
 import sktorch_tab
 
-if not sklearn.__version__.startswith("1.9."):
-    pytest.skip("The classes follow scikit-learn 1.9's interface.", allow_module_level=True)
+if not sklearn.__version__.startswith(("1.9.", "1.10.")):
+    pytest.skip("The classes follow scikit-learn 1.9 and 1.10.", allow_module_level=True)
 
 INTERNALS = "tests scikit-learn's internals"
 DEPRECATION = "tests a deprecation warning"

@@ -4,8 +4,6 @@ import copy
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
-from operator import add
 from typing import Any
 
 import dask
@@ -73,10 +71,7 @@ class Partition:
             if len(targets.weighted_rows):
                 device = choose_device(str(view.device), self.X, 0, 0)
                 rows = LocalRows(self.X, targets, device, view.mean_weight)
-                if view.dtype == torch.float64:
-                    rows.refine(view.shift)
-                else:
-                    rows.coarsen()
+                rows.set_precision(view.dtype, view.shift)
             self.views = {key: rows}
             return rows
         return self.views[key]
@@ -105,7 +100,9 @@ class _Pass:
 
 
 def _add_up(*parts: list[np.ndarray]) -> list[np.ndarray]:
-    return [reduce(add, terms) for terms in zip(*filter(None, parts))]
+    return [
+        np.asarray(np.sum(terms, axis=0, dtype=np.float64)) for terms in zip(*filter(None, parts))
+    ]
 
 
 def _pieces(values: Any, X: Any, X_pieces: list[Any]) -> list[Any]:
@@ -173,8 +170,7 @@ class DaskRows(Rows):
         self.version = uuid.uuid4()  # of the blocks that workers keep
         self.device = torch.device("cpu" if device == "auto" else device)
 
-    def refine(self, shift: np.ndarray | None) -> None:
-        super().refine(shift)
+    def _forget_blocks(self) -> None:
         self.version = uuid.uuid4()
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
@@ -189,11 +185,12 @@ class DaskRows(Rows):
         dask.compute(*(dask.delayed(Partition.require_finite)(p, names) for p in self.partitions))
 
 
-def map_lazily(model: Any, method: str, X: Any) -> da.Array:
-    """A prediction method's result as a Dask array, partitioned like X."""
+def map_lazily(
+    model: Any, method: str, X: Any, empty: np.ndarray, check_columns: Callable[[Any, int], None]
+) -> da.Array:
+    """A prediction method's result as a Dask array, partitioned like X. `empty` is its type."""
     X, pieces, header = _row_partitions(X)
-    model._match_columns(header, (0, X.shape[1]))
-    empty = model._empty_output(method)
+    check_columns(header, X.shape[1])
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(pieces)
     shared = dask.delayed(copy.deepcopy(model), traverse=False)
     results = (dask.delayed(_predict)(shared, method, piece, empty) for piece in pieces)

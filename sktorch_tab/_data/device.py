@@ -87,12 +87,15 @@ def to_tensor(values: Any, device: torch.device = CPU) -> torch.Tensor:
     return tensor.to(device)
 
 
-def empty_like(matrix: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """`torch.empty_like` for floats. NumPy asks for huge pages, which fill several times faster."""
-    if not matrix.is_cpu:
-        return torch.empty_like(matrix, dtype=dtype)
-    by_column = matrix.stride(0) < matrix.stride(1)
-    return torch.from_numpy(np.empty(matrix.shape, f"f{dtype.itemsize}", "F" if by_column else "C"))
+def empty_matrix(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, by_column: bool
+) -> torch.Tensor:
+    """On the CPU it comes from NumPy, whose huge pages fill several times faster than torch's."""
+    if by_column:
+        return empty_matrix(shape[::-1], dtype, device, False).T
+    if device != CPU:
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(shape, f"f{dtype.itemsize}"))
 
 
 def viewable(array: np.ndarray) -> bool:
@@ -105,9 +108,6 @@ def viewable(array: np.ndarray) -> bool:
 @contextmanager
 def own_torch_modes() -> Iterator[None]:
     """Set aside the caller's autograd and autocast modes, in this thread only."""
-    # glibc returns memory to the system, to be faulted in again at the next step, until it has
-    # seen one large block freed. This one is never touched, so it costs nothing.
-    torch.empty(31 * 2**20, dtype=torch.uint8, device=CPU)
     with (
         torch.inference_mode(False),
         torch.no_grad(),

@@ -1,9 +1,13 @@
-"""Numeric input of any container, as an array, a CSR matrix or a device tensor."""
+"""Numeric input of any container, as an array, a CSR matrix or a device tensor.
+
+Frames are read as pandas columns, and narwhals brings every other library's frames to that form.
+"""
 
 import mmap
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -24,9 +28,19 @@ def comes_from(value: Any, package: str) -> bool:
 
 
 def is_frame(X: Any) -> bool:
-    if type(X).__name__ == "LazyFrame":
+    if isinstance(X, np.ndarray | pd.DataFrame):
+        return not isinstance(X, np.ndarray)
+    wrapped = nw.from_native(X, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
         raise TypeError("X is a LazyFrame. Call collect() on it first.")
-    return isinstance(X, pd.DataFrame) or (comes_from(X, "polars") and hasattr(X, "dtypes"))
+    return isinstance(wrapped, nw.DataFrame)
+
+
+def column_names(X: Any) -> list[Any] | None:
+    """The labels of a frame's columns; None for any other container."""
+    if isinstance(X, pd.DataFrame):
+        return X.columns.tolist()
+    return nw.from_native(X).columns if is_frame(X) else None
 
 
 def column_label(names: Any, index: int) -> str:
@@ -38,7 +52,7 @@ def columns_of(X: Any) -> list[pd.Series]:
     if isinstance(X, pd.DataFrame):
         return [column for _, column in X.items()]
     if is_frame(X):
-        return [_polars_column(column) for column in X.get_columns()]
+        return [_pandas_column(column) for column in nw.from_native(X).iter_columns()]
     if not isinstance(X, np.ndarray):
         X = np.asarray(X, dtype=object)
     table = check_array(X, dtype=None, ensure_all_finite=False)
@@ -46,8 +60,8 @@ def columns_of(X: Any) -> list[pd.Series]:
     return [pd.Series(column, name=index) for index, column in enumerate(native.T)]
 
 
-def _polars_column(column: Any) -> pd.Series:
-    dtype = "category" if type(column.dtype).__name__ in ("Categorical", "Enum") else None
+def _pandas_column(column: nw.Series) -> pd.Series:
+    dtype = "category" if column.dtype in (nw.Categorical, nw.Enum) else None
     return pd.Series(column.to_numpy(), name=column.name, dtype=dtype)
 
 
@@ -56,7 +70,8 @@ def has_numeric_dtypes(X: Any) -> bool:
     if isinstance(X, pd.DataFrame):
         return all(dtype.kind in "fiub" for dtype in set(X.dtypes.tolist()))
     if is_frame(X):
-        return all(t.is_float() or t.is_integer() or t.to_python() is bool for t in set(X.dtypes))
+        dtypes = nw.from_native(X).schema.dtypes()
+        return all(t.is_float() or t.is_integer() or t.is_boolean() for t in dtypes)
     if isinstance(X, np.ndarray):
         return X.dtype.kind in "fiubc"
     return sp.issparse(X) or isinstance(X, torch.Tensor)
@@ -114,7 +129,7 @@ def _from_frame(X: Any) -> Any:
     if not X.shape[1] or not has_numeric_dtypes(X):
         return _stack_numbers(columns_of(X)) if X.shape[1] else np.empty(X.shape)
     if not isinstance(X, pd.DataFrame):
-        return X.to_numpy()
+        return nw.from_native(X).to_numpy()
     dtypes = set(X.dtypes.tolist())
     if all(isinstance(dtype, np.dtype) for dtype in dtypes):
         return X.to_numpy(np.result_type(*dtypes))

@@ -18,40 +18,61 @@ FLOAT32_RANGE = (1e-24, 1e24)
 class Moments(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray  # exactly 0 for a constant column
+    fit_float32: bool = False  # whether float32 products with the columns keep enough digits
+    shift: np.ndarray | None = None  # what to subtract first, where not even float64 ones do
+
+    def merged(self, other: "Moments", share: float) -> "Moments":
+        """The moments of all rows, where those of `other` have this `share` of the weight."""
+        distance = other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * distance**2) + share * other.variance
+        return self._replace(mean=self.mean + share * distance, variance=variance)
+
+    def standardization(self, may_center: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's centre, and its root mean square about that, or 1 if there is none.
+
+        Only a column that is mostly non-zero can have a mean beyond its standard deviation.
+        Centring just those keeps sparse columns sparse.
+        """
+        center = self.mean * ((self.mean**2 > self.variance) & may_center)
+        scale = np.sqrt(self.variance + (self.mean - center) ** 2)
+        return center, np.where(scale > 0, scale, 1)
 
 
 def _sums(block: Block) -> list[Tensor]:
     ones = block.weighted(torch.ones(block.codes.shape, dtype=block.dtype, device=block.device))
-    return [block.gather(ones)[0], block.squared().gather(ones)[0]]
+    return [part.gradient(ones)[0, :-1] for part in (block, block.mapped("square"))]
 
 
-def _raw_moments(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    mean, square = rows.sum(_sums)
-    return mean / rows.n_rows, square / rows.n_rows
+def _in_float64(rows: Rows, shift: np.ndarray | None) -> list[np.ndarray]:
+    view = rows.copy()
+    view.set_precision(torch.float64, shift)
+    return view.mean(_sums)
 
 
 def column_moments(rows: Rows, names: Any) -> Moments:
-    """Read every value, refuse any that is not finite, and refine `rows` if it needs that."""
-    mean, square = _raw_moments(rows)
-    if rows.dtype == torch.float32:
-        used = square[(square != 0) | (mean != 0)]
-        if not ((used > FLOAT32_RANGE[0]) & (used < FLOAT32_RANGE[1])).all():
-            rows.refine(None)
-            mean, square = _raw_moments(rows)
+    """Read every value, and refuse any that is not finite."""
+    mean, square = rows.mean(_sums)
+    used = square[(square != 0) | (mean != 0)]
+    in_range = bool(((used > FLOAT32_RANGE[0]) & (used < FLOAT32_RANGE[1])).all())
+    if rows.dtype == torch.float32 and not in_range:
+        mean, square = _in_float64(rows, None)
     if not np.isfinite(square).all():
         rows.require_finite(names)
         where = column_label(names, int(np.isfinite(square).argmin()))
         raise ValueError(f"Input X has values too large to square in {where}. Rescale it.")
 
-    variance = square - mean**2
-    if (offset := variance < MIN_SPREAD[rows.dtype] * mean**2).any():
-        # Look again, in float64 and from close by. Often these columns are just constant.
-        shift, shifted = np.where(offset, mean, 0), rows.copy()
-        shifted.refine(shift)
-        mean, square = _raw_moments(shifted)
-        variance = np.where(square - mean**2 > 1e-10 * square, square - mean**2, 0)
-        mean += shift
-        if (varying := offset & (variance > 0)).any():
-            needs_shift = (variance < MIN_SPREAD[torch.float64] * mean**2)[varying].any()
-            rows.refine(shift if needs_shift else None)
-    return Moments(mean, variance)
+    # Where the mean swamps the spread, look again from close by. Often such a column is constant.
+    shift, min_spread = np.zeros_like(mean), MIN_SPREAD[rows.dtype]
+    for _ in range(2):
+        if (offset := square - mean**2 < min_spread * mean**2).any():
+            shift, min_spread = shift + mean * offset, MIN_SPREAD[torch.float64]
+            mean, square = _in_float64(rows, shift)
+    variance = np.where(square - mean**2 > 1e-10 * square, square - mean**2, 0)
+    mean = mean + shift
+
+    def fit(dtype: torch.dtype) -> bool:
+        return not ((variance > 0) & (variance < MIN_SPREAD[dtype] * mean**2)).any()
+
+    return Moments(
+        mean, variance, in_range and fit(torch.float32), None if fit(torch.float64) else shift
+    )

@@ -20,12 +20,14 @@ from .matrix import (
     row_slices,
     sparse_rows,
 )
-from .targets import Targets, count_logits
+from .targets import Targets
 
 # Blocks that are copies are kept between passes only up to this size, and remade otherwise.
 HOST_COPY_BYTES = 2**26
 DEVICE_BLOCK_CELLS = 2**27  # for data that is on the device already
 MIN_COARSE_CELLS = 2**14
+# Blocks keep their probabilities between passes if those are no more than this, or than X.
+MAX_CACHED_CELLS = 2**26
 
 
 class Rows:
@@ -42,17 +44,26 @@ class Rows:
     shift: np.ndarray | None = None
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
-        """Add up `function(block, *args)` over the blocks, in float64 on the CPU."""
+        """Add up `function(block, *args)` over the blocks. Sums of several are in float64."""
         raise NotImplementedError
 
-    def coarsen(self) -> None:
-        """Before the first pass, allow float32 blocks of float64 data: half the bytes to read."""
-        if not self.is_sparse and self.n_stored >= MIN_COARSE_CELLS:
-            self.dtype = torch.float32
+    def mean(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
+        return [
+            np.divide(total, self.n_rows, dtype=np.float64) for total in self.sum(function, *args)
+        ]
 
-    def refine(self, shift: np.ndarray | None) -> None:
-        """From now on give float64 blocks, less `shift`."""
-        self.dtype, self.shift = torch.float64, shift
+    def float32_is_faster(self) -> bool:
+        """Whether float32 blocks would repay their making, by having half the bytes to read."""
+        return not self.is_sparse and self.n_stored >= MIN_COARSE_CELLS
+
+    def set_precision(self, dtype: torch.dtype, shift: np.ndarray | None) -> None:
+        """From now on give blocks of this type, less `shift`."""
+        if dtype != self.dtype or shift is not self.shift:
+            self.dtype, self.shift = dtype, shift
+            self._forget_blocks()
+
+    def _forget_blocks(self) -> None:
+        raise NotImplementedError
 
     def require_finite(self, names: Any) -> None:
         raise NotImplementedError
@@ -75,26 +86,29 @@ class LocalRows(Rows):
         self.n_stored = count_stored(X)
         self.holds_float32 = str(X.dtype).endswith("float32")
         self.dtype = torch.float32 if self.holds_float32 else torch.float64
-        n_logits = count_logits(len(targets.classes))
+        n_logits = len(targets.classes) - 1
         cells = 2 * BLOCK_CELLS if device.type == "cpu" else 16 * BLOCK_CELLS
-        if isinstance(X, Tensor) and X.device == device and self._resident():
+        if isinstance(X, Tensor) and X.device == device and self._resident(self.dtype):
             cells = DEVICE_BLOCK_CELLS
         # Each block returns a whole gradient, so it should hold several times as many values.
         self.slices = list(row_slices(X, 3 * n_logits, max(cells, 4 * n_logits * X.shape[1])))
+        self.may_cache = n_logits * self.n_rows <= max(self.n_stored, MAX_CACHED_CELLS)
+        self._forget_blocks()
+
+    def _forget_blocks(self) -> None:
         self.memos: list[dict[str, Any]] = [{} for _ in self.slices]
         self.kept: list[Block] | None = None
 
-    def coarsen(self) -> None:
-        exact = self.dtype
-        super().coarsen()
-        if not self._resident() and str(self.X.dtype).endswith("float64"):
-            self.dtype = exact  # converting on every pass would cost more than it saves
+    def float32_is_faster(self) -> bool:
+        # Converting on every pass would cost more than it saves.
+        converts = str(self.X.dtype).endswith("float64") and not self._resident(torch.float32)
+        return super().float32_is_faster() and not converts
 
-    def _resident(self) -> bool:
+    def _resident(self, dtype: torch.dtype) -> bool:
         """Whether all blocks may be held at once: they are views, or small enough copies."""
-        X, n_bytes = self.X, self.n_stored * self.dtype.itemsize
+        X, n_bytes = self.X, self.n_stored * dtype.itemsize
         plain = self.shift is None and self.n_rows == X.shape[0]
-        plain &= str(self.dtype).endswith(str(X.dtype).removeprefix("torch."))
+        plain &= str(dtype).endswith(str(X.dtype).removeprefix("torch."))
         if isinstance(X, Tensor) and plain and X.device == self.device:
             return True
         if self.device.type == "cuda":
@@ -118,21 +132,17 @@ class LocalRows(Rows):
                 weights = None if part.weights is None else part.weights / self.mean_weight
                 kind = SparseBlock if self.is_sparse else DenseBlock
                 block = kind(X, self.shift, part.codes, weights, self.device, self.dtype)
-                block.memo = memo
+                block.memo, block.cache = memo, {} if self.may_cache else None
                 yield block
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
-        if self.kept is None and self._resident():
+        if self.kept is None and self._resident(self.dtype):
             self.kept = list(self._load())
         results = (function(block, *args) for block in self.kept or self._load())
         totals = next(results)
         for parts in results:
             totals = [total.double().add_(part) for total, part in zip(totals, parts)]
-        return [total.cpu().numpy().astype(np.float64, copy=False) for total in totals]
-
-    def refine(self, shift: np.ndarray | None) -> None:
-        super().refine(shift)
-        self.kept, self.memos = None, [{} for _ in self.slices]
+        return [total.numpy(force=True) for total in totals]
 
     def require_finite(self, names: Any) -> None:
         require_finite(self.X, names)

@@ -1,5 +1,6 @@
 """The centre and scale of each column, for a network's input."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,23 +39,18 @@ def summarize_columns(X: Matrix, targets: Targets, robust: bool) -> ColumnSummar
     summary = _summarize(X, rows, weights, robust)
     # A sample can miss all of a rare column's values. Those columns get a look at every row.
     if len(rows) < len(targets.weighted_rows) and len(flat := np.flatnonzero(summary.scale == 0)):
-        summary.scale[flat] = _spread_of_rare_values(X, targets, flat, summary.center[flat])
+        every = np.ones(X.shape[0]) if targets.weights is None else targets.weights
+        parts = ((X[part][:, flat], every[part]) for part in row_slices(X))
+        summary.scale[flat] = _spread_about(summary.center[flat], parts)
     return summary
 
 
-def _spread_of_rare_values(
-    X: Matrix, targets: Targets, columns: np.ndarray, usual: np.ndarray
-) -> np.ndarray:
-    """The root mean square distance from `usual` of the values that differ from it."""
-    squares, totals = np.zeros((2, len(columns)))
-    for rows in row_slices(X):
-        part = targets.take(rows)
-        values = X[rows][:, columns]
+def _spread_about(usual: np.ndarray, parts: Iterable[tuple[Matrix, np.ndarray]]) -> np.ndarray:
+    """The root mean square distance from `usual` of the known values that differ from it."""
+    squares, totals = np.zeros((2, len(usual)))
+    for values, weights in parts:
         values = shift_sparse(values, usual) if sp.issparse(values) else to_numpy(values) - usual
-        values = _map_values(values[part.weighted_rows], np.nan_to_num)
-        weights = (
-            np.ones(len(part.codes)) if part.weights is None else part.weights[part.weighted_rows]
-        )
+        values, weights = _map_values(values[weights > 0], np.nan_to_num), weights[weights > 0]
         squares += _column_sums(values**2, weights)
         totals += _column_sums(values != 0, weights)
     return np.sqrt(squares / np.maximum(totals, 1e-300))
@@ -67,8 +63,8 @@ def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -
     known = _map_values(sample, np.nan_to_num) if missing.sum() else sample
     known_weight = weights.sum() - _column_sums(missing, weights)
     nonzero_weight = _column_sums(known != 0, weights)
-    scale = np.sqrt(_column_sums(known**2, weights) / np.maximum(nonzero_weight, 1e-300))
-    center = np.zeros_like(scale)
+    center = np.zeros(X.shape[1])
+    scale = _spread_about(center, [(known, weights)])
     filled = np.flatnonzero(nonzero_weight > known_weight * (0.5 + 1e-9))
     center[filled], scale[filled] = _locate(to_numpy(sample[:, filled]).T, weights, robust)
 

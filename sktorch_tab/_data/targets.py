@@ -1,6 +1,8 @@
 """Labels as class codes, and sample and class weights as one weight per row."""
 
+import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,12 @@ from sklearn.utils import check_consistent_length, column_or_1d, compute_class_w
 
 from .matrix import to_numpy
 
-# With more rows than this, labels that hardly ever repeat are identifiers, not classes.
-MIN_ROWS_TO_SPOT_IDS = 20
+# Labels that hardly ever repeat are suspect from the first of these numbers of rows. From the
+# second they are identifiers: few data sets have one example each of so many classes.
+ROWS_TO_SUSPECT_IDS, ROWS_TO_REFUSE_IDS = 21, 1000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Targets:
     classes: np.ndarray
     codes: np.ndarray  # (n_rows,) positions in `classes`
@@ -23,29 +26,15 @@ class Targets:
         weights = None if self.weights is None else self.weights[rows]
         return Targets(self.classes, self.codes[rows], weights)
 
-    @property
+    @cached_property
     def totals(self) -> np.ndarray:
         """The weight of each class."""
         return np.bincount(self.codes, self.weights, len(self.classes)).astype(np.float64)
 
     @property
-    def base_rates(self) -> np.ndarray:
-        return base_rate_logits(self.totals, len(self.weighted_rows))
-
-    @property
     def weighted_rows(self) -> np.ndarray:
         """Positions of the rows that count."""
         return np.arange(len(self.codes)) if self.weights is None else np.flatnonzero(self.weights)
-
-
-def count_logits(n_classes: int) -> int:
-    return 1 if n_classes == 2 else n_classes
-
-
-def base_rate_logits(totals: np.ndarray, n_rows: int) -> np.ndarray:
-    """Logits of the classes' shares of the weight. An absent class gets less than one row's."""
-    logs = np.log(np.where(totals > 0, totals / totals.sum(), 1 / (n_rows + 1)))
-    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
 
 
 def read_targets(
@@ -60,7 +49,9 @@ def read_targets(
         raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
     if class_weight is not None:
         factors = class_factors(class_weight, known, targets.totals)[codes]
-        targets.weights = factors if targets.weights is None else factors * targets.weights
+        targets = Targets(
+            known, codes, factors * (1 if targets.weights is None else targets.weights)
+        )
     if classes is None:
         require_classes(known, targets.totals, n_rows)
     return targets
@@ -75,7 +66,7 @@ def encode_labels(y: Any, classes: np.ndarray | None = None) -> tuple[np.ndarray
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         # NumPy has turned any number or NaN in the list into text.
         encode_labels(np.array(y, object).ravel())
-    codes, found = pd.factorize(labels.astype(labels.dtype.newbyteorder("="), copy=False))
+    codes, found = _factorize(labels)
     if len(codes) and codes.min() < 0:
         raise ValueError("Input y contains NaN. Drop the rows that have no label.")
     found = _check_label_values(found)
@@ -84,7 +75,15 @@ def encode_labels(y: Any, classes: np.ndarray | None = None) -> tuple[np.ndarray
     positions = {label: code for code, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in positions]:
         raise ValueError(f"y has labels {unknown[:5]} that are not in classes {classes.tolist()}.")
-    return classes, np.array([positions[label] for label in found.tolist()], np.int64)[codes]
+    order = np.array([positions[label] for label in found.tolist()], np.int64)
+    return classes, codes if np.array_equal(order, np.arange(len(order))) else order[codes]
+
+
+def _factorize(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's code, and the distinct labels. The common labels 0 and 1 are their own codes."""
+    if labels.dtype.kind in "iub" and len(labels) and (labels.min(), labels.max()) == (0, 1):
+        return labels.astype(np.int64), np.array([0, 1], labels.dtype.newbyteorder("="))
+    return pd.factorize(labels.astype(labels.dtype.newbyteorder("="), copy=False))
 
 
 def _check_label_values(labels: np.ndarray) -> np.ndarray:
@@ -115,11 +114,14 @@ def require_classes(classes: np.ndarray, totals: np.ndarray, n_rows: int) -> Non
             "A classifier needs samples of at least 2 classes with a weight above zero, but the "
             f"data contains only one class: {classes[totals > 0].tolist()}."
         )
-    if n_rows > MIN_ROWS_TO_SPOT_IDS and len(classes) > 0.9 * n_rows:
-        raise ValueError(
+    if n_rows >= ROWS_TO_SUSPECT_IDS and len(classes) > 0.9 * n_rows:
+        message = (
             f"y has {len(classes):,} unique classes in {n_rows:,} rows, so it looks like row IDs "
-            "or a regression target. Pass the column of class labels."
+            "or a regression target. Check that it is the column of class labels."
         )
+        if n_rows >= ROWS_TO_REFUSE_IDS:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=2)
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

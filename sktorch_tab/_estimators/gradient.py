@@ -1,22 +1,23 @@
 """From an estimator's parameters to gradient training, for one model or for many."""
 
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Protocol
 
 import numpy as np
 
-from .._data.device import choose_device, require_memory
+from .._data.device import choose_device, own_torch_modes, require_memory
 from .._data.matrix import Matrix
 from .._data.targets import Targets, encode_labels, read_targets
 from .._modules.scaler import cells_left_out
 from .._training.callbacks import need_validation, schedule_lr
+from .._training.groups import train_in_groups
 from .._training.holdout import all_rows, hold_out
 from .._training.net import train
-from .._training.plan import Fold, Outcome, Plan, Setting, Split
-from .base import Classifier
-
-# The weights, their start, best, average and a spare; the gradient, its parts and two moments.
-COPIES_OF_WEIGHTS = 10
+from .._training.plan import Fold, Footprint, Outcome, Plan, Setting, Split, batches
+from .batch import Fit, FitInput, attempt
+from .state import State
 
 
 @dataclass
@@ -27,173 +28,195 @@ class Samples:
     targets: Targets
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """The size of one model."""
+@dataclass
+class Prepared:
+    """What the input has shown, and the training that is laid out for it."""
 
-    n_members: int
-    n_parameters: int  # per member
-    row_cells: int  # activations per row and member
-
-    def n_bytes(self, batch_rows: int) -> float:
-        cells = COPIES_OF_WEIGHTS * self.n_parameters + 5 * self.row_cells * batch_rows
-        return 4.0 * self.n_members * cells
+    state: Any
+    fold: Fold
+    plan: Plan
 
 
-class GradientTrained(Classifier):
-    """Subclasses say what to train (`_prepare`, `_setting`) and keep the result (`_adopt`)."""
+class Trainable(Protocol):
+    """An estimator that says what to train, and what to keep of the result."""
 
-    # Candidates that differ only in these can train together.
-    _member_parameters: ClassVar[frozenset[str]]
-    _n_together = 1  # how many such models a search trains at once
-    batch_size: Any
+    _state_type: Any
     callbacks: Any
     class_weight: Any
     device: Any
     lr_schedule: str
     random_state: Any
     verbose: int
-    history_: list[dict[str, Any]]
 
-    def _prepare(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        partial: bool = False,
-    ) -> tuple[Fold, Plan]:
-        """Check the input, record what it shows, and lay out the training."""
-        raise NotImplementedError
+    def _with(self, state: State) -> Any: ...
 
-    def _setting(self, fold: Fold) -> Setting:
-        raise NotImplementedError
+    def _prepare(self, state: Any, data: FitInput, partial: bool, n_models: int) -> Prepared:
+        """Check the input, for a job of `n_models` such models."""
 
-    def _adopt(self, fold: Fold, outcome: Outcome, explain: bool) -> None:
-        """Keep the weights; with `explain`, also work out what takes extra time."""
-        raise NotImplementedError
+    def _setting(self, prepared: Prepared) -> Setting: ...
 
-    def _train(self, *data: Any, **options: Any) -> None:
-        fold, plan = self._prepare(*data, **options)
-        fold.settings = [self._setting(fold)]
-        [[outcome]] = train([fold], plan, self.callbacks)
-        partial, n_epochs = options.get("partial"), len(fold.history) + 1
-        # A stream of small chunks would spend most of its time on importances.
-        explain = not partial or n_epochs.bit_count() == 1 or n_epochs % 16 == 0
-        self._finish(fold, plan, outcome, fold.settings[0].lr, explain)
-        if partial:
-            self._optimizer_ = outcome.optimizer_state | {"solver": plan.solver}
+    def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
+        """The state with the trained weights; with `explain`, also what takes extra time."""
 
-    def _finish(self, fold: Fold, plan: Plan, outcome: Outcome, lr: float, explain: bool) -> None:
-        if outcome.diverged:
-            losses = [row["train_loss"] for row in outcome.history]
-            raise ValueError(
-                f"Training diverged: the loss reached {np.max(losses, initial=0):.3g} with "
-                f"lr={lr:g}. Use a smaller lr."
-            )
-        self.history_ = fold.history + outcome.history
-        self.device_ = str(plan.device)
-        self.__dict__.pop("_optimizer_", None)
-        self._adopt(fold, outcome, explain)
 
-    def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
-        if self.class_weight == "balanced":
-            raise ValueError(
-                "class_weight='balanced' is not supported for partial_fit, which sees one chunk "
-                "at a time. Pass a dict from sklearn.utils.compute_class_weight."
-            )
-        with self._draft(keep_state=True) as draft:
-            if classes is not None:
-                given = encode_labels(list(classes) if isinstance(classes, set) else classes)[0]
-                if not np.array_equal(given, draft.__dict__.setdefault("classes_", given)):
-                    raise ValueError(
-                        f"`classes={classes!r}` is not the same as on last call to partial_fit, "
-                        f"was: {self.classes_!r}"
-                    )
-            if len(getattr(draft, "classes_", ())) < 2:
-                raise ValueError(
-                    "classes must be passed on the first call to partial_fit, at least 2 of them."
-                )
-            draft._train(X, y, sample_weight, partial=True)
-        return self
+def train_one(model: Trainable, state: State, data: FitInput, partial: bool = False) -> Any:
+    prepared = model._prepare(_seeded(model, state), data, partial, 1)
+    prepared.fold.settings = [setting := model._setting(prepared)]
+    [[outcome]] = train([prepared.fold], prepared.plan, model.callbacks)
+    # A stream of small chunks would spend most of its time on importances.
+    n_epochs = len(prepared.fold.history) + 1
+    explain = not partial or n_epochs.bit_count() == 1 or n_epochs % 16 == 0
+    return _finish(model, prepared, setting, outcome, partial, explain)
 
-    def _seed(self) -> int:
-        """Drawn once per model, so that continued training keeps its streams and its holdout."""
-        if "_seed_" not in vars(self):
-            state = self.random_state
-            if isinstance(state, np.random.RandomState):
-                state = state.randint(2**31 - 1)
-            self._seed_ = int(np.random.default_rng().integers(2**62) if state is None else state)
-        return self._seed_
 
-    def _read(self, X: Any) -> Matrix:
-        """X as numbers, checked against the columns of the fit."""
-        raise NotImplementedError
-
-    def _read_validation(self, X_val: Any, y_val: Any) -> Samples | None:
-        if not require_both(X_val, y_val):
-            return None
-        matrix = self._read(X_val)
-        targets = read_targets(y_val, matrix.shape[0], None, self.class_weight, self.classes_)
-        return Samples(matrix, targets)
-
-    def _splits(
-        self,
-        data: Samples,
-        valid: Samples | None,
-        n_members: int,
-        fraction: float,
-        stop_early: bool,
-    ) -> tuple[Split, Split | None]:
-        if valid:
-            return all_rows(data.X, data.targets, n_members), all_rows(
-                valid.X, valid.targets, n_members
-            )
-        if stop_early or need_validation(self.callbacks):
-            return hold_out(data.X, data.targets, n_members, fraction, self._seed())
-        return all_rows(data.X, data.targets, n_members), None
-
-    def _plan(
-        self,
-        data: Samples,
-        size: Footprint,
-        solver: str,
-        batch_size: int,
-        n_epochs: int,
-        partial: bool,
-    ) -> Plan:
-        """Choose the schedule and the device, and refuse what cannot fit."""
-        schedule = self.lr_schedule
-        if schedule == "auto":
-            schedule = "constant" if partial or schedule_lr(self.callbacks) else "linear"
-        elif partial and schedule != "constant":
-            raise ValueError(
-                f"lr_schedule={schedule!r} needs to know when training ends, and partial_fit does "
-                "not. Use lr_schedule='constant', or an LRScheduler callback."
-            )
-        n_rows = data.X.shape[0]
-        size = replace(size, row_cells=size.row_cells - cells_left_out(data.X))
-        n_bytes = size.n_bytes(n_rows if batch_size == -1 else min(batch_size, n_rows))
-        n_epochs = 1 if partial else n_epochs
-        flops = 6.0 * size.n_members * size.n_parameters * n_rows * n_epochs * self._n_together
-        device = choose_device(self.device, data.X, flops, n_bytes)
-        require_memory(n_bytes, device, "Use smaller layers or batches, or fewer estimators.")
-        return Plan(
-            solver, batch_size, n_epochs, schedule, self._seed(), device, verbose=bool(self.verbose)
+def train_on_chunk(model: Trainable, data: FitInput, classes: Any) -> Any:
+    """The state after one call of `partial_fit`."""
+    if model.class_weight == "balanced":
+        raise ValueError(
+            "class_weight='balanced' is not supported for partial_fit, which sees one chunk "
+            "at a time. Pass a dict from sklearn.utils.compute_class_weight."
         )
+    state = model._state_type.of(model)
+    if classes is not None:
+        given = encode_labels(list(classes) if isinstance(classes, set) else classes)[0]
+        if state.classes_ is not None and not np.array_equal(given, state.classes_):
+            raise ValueError(
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                f"was: {state.classes_!r}"
+            )
+        state = replace(state, classes_=given) if state.classes_ is None else state
+    if state.classes_ is None or len(state.classes_) < 2:
+        raise ValueError(
+            "classes must be passed on the first call to partial_fit, at least 2 of them."
+        )
+    return train_one(model, state, data, partial=True)
 
-    def _fold(
-        self, network: Any, splits: tuple[Split, Split | None], plan: Plan, partial: bool
-    ) -> Fold:
-        state = getattr(self, "_optimizer_", None)
-        resumes = partial and state is not None and state["solver"] == plan.solver
-        history = getattr(self, "history_", [])
-        return Fold(network, *splits, optimizer_state=state if resumes else None, history=history)
+
+def train_many(
+    models: Sequence[Trainable], data: Sequence[FitInput], explain: bool
+) -> Iterator[Fit]:
+    """`Batchable._fit_many` on the member axis."""
+    first, prepared = models[0], {}
+    state = _seeded(first, first._state_type())  # one seed for all folds
+    for index, each in enumerate(data):
+        with own_torch_modes():
+            ready = attempt(first._prepare, state, each, False, len(models) * len(data))
+        if isinstance(ready, Exception):
+            yield from (Fit(candidate, index, ready, 0.0) for candidate in range(len(models)))
+        else:
+            ready.fold.settings = [model._setting(ready) for model in models]
+            prepared[index] = ready
+    jobs = {index: (ready.fold, ready.plan) for index, ready in prepared.items()}
+    for index, candidate, outcome, seconds in train_in_groups(jobs):
+        began, model, ready = time.perf_counter(), models[candidate], prepared[index]
+        setting = ready.fold.settings[candidate]
+        with own_torch_modes():
+            result = attempt(_finish, model, ready, setting, outcome, False, explain)
+        fitted = result if isinstance(result, Exception) else model._with(result)
+        yield Fit(candidate, index, fitted, seconds + time.perf_counter() - began)
 
 
-def require_both(X_val: Any, y_val: Any) -> bool:
-    """Whether validation data was given."""
-    if (X_val is None) != (y_val is None):
+def _seeded(model: Trainable, state: State) -> State:
+    if state._seed_ is not None:
+        return state
+    seed = model.random_state
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**31 - 1)
+    return replace(
+        state, _seed_=int(np.random.default_rng().integers(2**62) if seed is None else seed)
+    )
+
+
+def _finish(
+    model: Trainable,
+    prepared: Prepared,
+    setting: Setting,
+    outcome: Outcome,
+    partial: bool,
+    explain: bool,
+) -> Any:
+    if outcome.diverged:
+        losses = [row["train_loss"] for row in outcome.history]
+        raise ValueError(
+            f"Training diverged: the loss reached {np.max(losses, initial=0):.3g} with "
+            f"lr={setting.lr:g}. Use a smaller lr."
+        )
+    plan = prepared.plan
+    return replace(
+        model._adopt(prepared, outcome, partial, explain),
+        history_=prepared.fold.history + outcome.history,
+        device_=str(plan.device),
+        _optimizer_=outcome.optimizer_state | {"solver": plan.solver} if partial else None,
+    )
+
+
+def has_validation(data: FitInput) -> bool:
+    if (data.X_val is None) != (data.y_val is None):
         raise ValueError("X_val and y_val must be passed together.")
-    return X_val is not None
+    return data.X_val is not None
+
+
+def read_validation(model: Trainable, state: State, data: FitInput) -> Samples | None:
+    if not has_validation(data):
+        return None
+    X = model._with(state)._read(data.X_val)
+    return Samples(
+        X, read_targets(data.y_val, X.shape[0], None, model.class_weight, state.classes_)
+    )
+
+
+def split_rows(
+    model: Trainable,
+    data: Samples,
+    valid: Samples | None,
+    plan: Plan,
+    n_members: int,
+    fraction: float,
+) -> tuple[Split, Split | None]:
+    """The training rows and the validation rows of each member."""
+    if not valid and (plan.patience is not None or need_validation(model.callbacks)):
+        return hold_out(data.X, data.targets, n_members, fraction, plan.seed)
+    train = all_rows(data.X, data.targets, n_members)
+    return train, all_rows(valid.X, valid.targets, n_members) if valid else None
+
+
+def plan_training(
+    model: Trainable,
+    state: State,
+    X: Matrix,
+    size: Footprint,
+    solver: str,
+    batch_size: int,
+    n_epochs: int,
+    partial: bool,
+    n_models: int,
+) -> Plan:
+    """Choose the schedule and the device, and refuse what cannot fit."""
+    schedule = model.lr_schedule
+    if schedule == "auto":
+        schedule = "constant" if partial or schedule_lr(model.callbacks) else "linear"
+    elif partial and schedule != "constant":
+        raise ValueError(
+            f"lr_schedule={schedule!r} needs to know when training ends, and partial_fit does "
+            "not. Use lr_schedule='constant', or an LRScheduler callback."
+        )
+    size, n_epochs = (
+        replace(size, row_cells=size.row_cells - cells_left_out(X)),
+        1 if partial else n_epochs,
+    )
+    n_bytes = size.n_bytes(batches(batch_size, X.shape[0])[0])
+    device = choose_device(model.device, X, size.flops(X.shape[0] * n_epochs) * n_models, n_bytes)
+    require_memory(n_bytes, device, "Use smaller layers or batches, or fewer estimators.")
+    assert state._seed_ is not None
+    return Plan(
+        solver, batch_size, n_epochs, schedule, state._seed_, device, verbose=bool(model.verbose)
+    )
+
+
+def make_fold(
+    state: State, network: Any, splits: tuple[Split, Split | None], plan: Plan, partial: bool
+) -> Fold:
+    optimizer = state._optimizer_
+    resumes = partial and optimizer is not None and optimizer["solver"] == plan.solver
+    history = state.history_ or []
+    return Fold(network, *splits, optimizer_state=optimizer if resumes else None, history=history)

@@ -1,6 +1,7 @@
 """Logistic regression, exact or by gradient training."""
 
 import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -11,23 +12,23 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import tqdm
 
-from .._data.device import device_of
-from .._data.matrix import comes_from, require_finite, to_numpy
-from .._data.rows import LocalRows
-from .._data.targets import count_logits
-from .._modules.linear import LinearNetwork
-from .._training.plan import Fold, Outcome, Plan, Setting
-from .gradient import Footprint, GradientTrained, Samples, require_both
-from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, Penalty, Solution
-from .parameters import NONE, POSITIVE, Rule, number, one_of
+from .._data.rows import Rows
+from .._problem.penalty import Penalty
+from .._solvers.solve import Coefficients
+from .._training.plan import Outcome, Setting
+from . import exact, logistic_training
+from .batch import Fit, FitInput, Sharing
+from .gradient import Prepared, has_validation, train_many, train_on_chunk, train_one
+from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, LinearState
+from .logistic_training import DEFAULT_LR
+from .parameters import NONE, PLACEHOLDER, POSITIVE, Rule, check_parameters, given, number, one_of
+from .penalties import elastic_net, read_strength
 
-DEFAULT_LR = {"adam": 0.03, "sgd": 0.05}
 GRADIENT_DEFAULTS = {"momentum": 0.9, "batch_size": "auto", "lr_schedule": "auto"}
-# What skorch holds out, for callbacks that watch validation scores.
-VALIDATION_FRACTION = 0.2
+PENALTY_PARAMETERS = frozenset({"C", "alpha", "weight_decay", "l1_ratio"})
 
 
-class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained):
+class LogisticRegression(CallbackSupportMixin, LinearClassifier):
     """Logistic regression: scikit-learn's model, solved to convergence in few passes.
 
     It minimises the mean log loss plus ``w * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 *
@@ -40,12 +41,14 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
         The kind of penalty. By default `l1_ratio` decides.
     C : float, default=1.0
         Inverse strength of the penalty; ``numpy.inf`` for none.
+    alpha : float, default=1.0
+        Strength of the penalty, ``1 / C``, as from scikit-learn 1.10. Set one of the two.
     l1_ratio : float, default=0.0
         The L1 share of the penalty.
     dual : bool, default=False
         Accepted for scikit-learn's sake. Both formulations have the same optimum.
     tol : float, default=1e-4
-        The exact solver stops at an estimated relative objective gap of ``10 * tol**2``. Gradient
+        The exact solver stops at a proven relative objective gap of ``10 * tol**2``. Gradient
         training stops once the loss moves by less than this share over ten epochs; 0 runs all.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
@@ -69,7 +72,9 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
     device : str or torch.device, default='auto'
         'auto' takes CUDA when there is one and the job is large enough to gain.
     lr : float, default=None
-        Learning rate of gradient training; None is 0.03 for Adam and 0.05 for SGD.
+        Learning rate of gradient training; None is 0.03 for Adam and 0.05 for SGD. With None,
+        no callbacks and at least 100 epochs, `fit` goes on with Newton steps until it is proven to
+        be within 1% of the optimum.
     weight_decay : float, default=None
         Strength of the penalty on the mean loss. It replaces `C`, under every solver.
     momentum : float, default=0.9
@@ -89,6 +94,11 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     n_iter_ : ndarray of shape (1,)
+    dual_gap_ : float
+        After an exact fit, a proven upper bound on (objective - optimum) / objective. It is 1 for
+        separable classes without a penalty, whose loss only tends to zero.
+    solver_ : str
+        `solver`, with 'auto' resolved to 'exact' or 'adam'.
     feature_std_ : ndarray of shape (n_features,)
         Weighted standard deviation of each training column.
     history_ : list of dict
@@ -110,18 +120,20 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
 
     __module__ = "sktorch_tab"
     _rules: ClassVar[dict[str, Rule]] = LINEAR_RULES | {
-        "C": number(0, ends="(]"),
+        "C": number(0, ends="(]") | PLACEHOLDER,
+        "alpha": number(0),
         "l1_ratio": number(0, 1, "[]") | NONE,
         "lr": POSITIVE | NONE,
         "solver": one_of("auto", *DEFAULT_LR, *EXACT_SOLVERS),
     }
-    _member_parameters = frozenset({"lr", "weight_decay", "momentum", "C", "l1_ratio"})
+    _state_type = LinearState
 
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -144,6 +156,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -184,15 +197,14 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
         -------
         self
         """
-        with self._draft(keep_state=self.warm_start) as draft:
-            draft._fit(X, y, sample_weight, X_val, y_val)
-        return self
+        return self._fit_state(lambda: self._fit(FitInput(X, y, sample_weight, X_val, y_val)))
 
     @available_if(lambda self: self.solver not in EXACT_SOLVERS)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Run one epoch of gradient training on a chunk of rows, at a constant learning rate.
 
-        `C` is weighed against all the rows seen so far; `weight_decay` stays fixed.
+        `C` is weighed against all the rows seen so far; `weight_decay` stays fixed. After `fit`,
+        the rate is scaled by the share that the chunks have of all those rows.
 
         Parameters
         ----------
@@ -209,7 +221,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
         -------
         self
         """
-        return self._partial_fit(X, y, classes, sample_weight)
+        return self._fit_state(lambda: train_on_chunk(self, FitInput(X, y, sample_weight), classes))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -225,143 +237,94 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier, GradientTrained
             )
         return self.solver not in DEFAULT_LR and not asks_for_gradients
 
-    @property
-    def _optimizer_name(self) -> str:
-        return "sgd" if self.solver == "sgd" else "adam"
-
     def _penalty(self, total_weight: float) -> Penalty:
-        if self.weight_decay is not None and self.C != 1:
-            raise ValueError(
-                f"Set C or weight_decay, not both: got C={self.C} and weight_decay="
-                f"{self.weight_decay}. They are one penalty, weight_decay = 1 / (C * n_samples)."
-            )
-        if self.penalty is None:
-            if self.weight_decay:
-                raise ValueError("penalty=None would ignore weight_decay. Remove one of them.")
-            if self.C not in (1, np.inf):
-                warnings.warn("Setting penalty=None will ignore the C parameter.", stacklevel=2)
-            return Penalty(0, 0)
-        strength = 1 / self.C / total_weight if self.weight_decay is None else self.weight_decay
-        return Penalty.of(float(strength), self._l1_share(self.l1_ratio))
+        return elastic_net(*read_strength(self, total_weight))
 
     def _effective_penalty(self) -> tuple[float, float]:
-        l2, l1 = self._penalty(self._total_weight_)
-        if not l1 + l2:
+        weight = LinearState.of(self)._total_weight_ or 1.0
+        strength, l1_ratio = read_strength(self, weight)
+        if not strength:
             return np.inf, 0.0
-        C = self.C if self.weight_decay is None else 1 / self.weight_decay / self._total_weight_
-        return C, self._l1_share(self.l1_ratio)
+        C = given(self.C, 1.0) / self.alpha if self.weight_decay is None else 1 / strength / weight
+        return C, l1_ratio
 
     @with_callbacks
-    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> None:
+    def _fit(self, data: FitInput) -> LinearState:
         """Fit, inside the task that scikit-learn's own callbacks (`set_callbacks`) follow."""
         task = self._init_callback_context(max_subtasks=self.max_iter)
         # Under metadata routing nothing is passed on unasked, and we route nothing to callbacks.
-        shared = sample_weight is not None and not get_config()["enable_metadata_routing"]
-        metadata = {"sample_weight": sample_weight} if shared else None
-        data = {"estimator": self, "X": X, "y": y, "metadata": metadata}
-        task.call_on_fit_task_begin(**data)
-        if not self._is_exact():
-            self._train(X, y, sample_weight, X_val, y_val)
-        elif require_both(X_val, y_val):
-            raise ValueError("The exact solver has no use for X_val. Set lr for gradient training.")
+        shared = data.sample_weight is not None and not get_config()["enable_metadata_routing"]
+        metadata = {"sample_weight": data.sample_weight} if shared else None
+        shown = {"X": data.X, "y": data.y, "metadata": metadata}
+        task.call_on_fit_task_begin(estimator=self, **shown)
+        state = self._start(self.warm_start)
+        if self._is_exact():
+            state = self._fit_exact(*self._read_exact(state, data), task, shown)
         else:
-            self._fit_exact(self._rows(X, y, sample_weight), task, data)
-        task.call_on_fit_task_end(**data, reconstruction_attributes={})
+            state = train_one(self, state, data)
+        task.call_on_fit_task_end(
+            estimator=self._with(state), **shown, reconstruction_attributes={}
+        )
+        return state
 
-    def _fit_exact(self, rows: Any, task: Any, data: dict[str, Any]) -> None:
-        warm = (to_numpy(self.coef_), self.intercept_) if "coef_" in vars(self) else None
-        penalty = self._penalty(rows.totals.sum())
-        solver = self._start_solver(rows, [penalty], warm)
-        bar = tqdm(desc="Exact solver", unit="iteration") if self.verbose else None
-
-        def so_far() -> dict[str, np.ndarray]:
-            return dict(zip(("coef_", "intercept_"), solver.objective.coefficients(solver.theta)))
-
-        def iterate() -> bool:
-            step = task.subcontext(task_name="iteration")
-            step.call_on_fit_task_begin(**data, reconstruction_attributes=so_far)
-            converged = solver.iterate()
-            if bar is not None:
-                bar.update()
-            return step.call_on_fit_task_end(**data, reconstruction_attributes=so_far) or converged
-
-        self._adopt_exact(self._solve(solver, penalty, iterate))
-
-    def _adopt_exact(self, solution: Solution) -> None:
+    def _read_exact(self, state: LinearState, data: FitInput) -> tuple[LinearState, Rows]:
+        if has_validation(data):
+            raise ValueError("The exact solver has no use for X_val. Set lr for gradient training.")
         if unused := [k for k, default in GRADIENT_DEFAULTS.items() if vars(self)[k] != default]:
             warnings.warn(
                 f"The exact solver does not use {', '.join(unused)}. For gradient training, set "
                 "lr, or solver='adam' or 'sgd'.",
                 stacklevel=2,
             )
-        self._keep(solution)
-        self.history_ = []
-        self.__dict__.pop("_optimizer_", None)
+        state = replace(state, history_=[], _optimizer_=None, _fit_weight_=None)
+        return exact.read_rows(self, state, data)
+
+    def _fit_exact(
+        self, state: LinearState, rows: Rows, task: Any, shown: dict[str, Any]
+    ) -> LinearState:
+        bar = tqdm(desc="Exact solver", unit="iteration") if self.verbose else None
+        shown = shown | {"estimator": self._with(state)}
+
+        def report(before: Callable[[], Coefficients], after: Callable[[], Coefficients]) -> bool:
+            if bar is not None:
+                bar.update()
+            step = task.subcontext(task_name="iteration")
+            step.call_on_fit_task_begin(**shown, reconstruction_attributes=lambda: named(before()))
+            return step.call_on_fit_task_end(
+                **shown, reconstruction_attributes=lambda: named(after())
+            )
+
+        def named(coefficients: Coefficients) -> dict[str, np.ndarray]:
+            return dict(zip(("coef_", "intercept_"), coefficients))
+
+        penalty = self._penalty(rows.totals.sum())
+        return exact.solve(self, state, rows, [penalty], state.coefficients, report)[0]
 
     def _prepare(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        partial: bool = False,
-    ) -> tuple[Fold, Plan]:
-        if comes_from(X, "dask"):
-            raise TypeError("Dask input needs the exact solver: remove lr, and use solver='auto'.")
-        data = Samples(
-            *self._read_training(X, y, sample_weight, self.classes_ if partial else None)
-        )
-        if valid := self._read_validation(X_val, y_val):
-            require_finite(valid.X, self._names)
+        self, state: LinearState, data: FitInput, partial: bool, n_models: int
+    ) -> Prepared:
+        return logistic_training.prepare(self, state, data, partial, n_models)
 
-        n_rows, n_columns = len(data.targets.weighted_rows), data.X.shape[1]
-        n_logits = count_logits(len(self.classes_))
-        batch_size = self.batch_size
-        if batch_size == "auto":
-            batch_size = 2 ** int(np.clip(np.round(np.log2(n_rows / 16)), 4, 10))
-        size = Footprint(1, n_logits * (n_columns + 1), n_columns + n_logits)
-        plan = self._plan(data, size, self._optimizer_name, batch_size, self.max_iter, partial)
+    def _setting(self, prepared: Prepared) -> Setting:
+        return logistic_training.setting(self, prepared)
 
-        self._measure(LocalRows(data.X, data.targets, device_of(data.X)), merge=partial)
-        network = self._start_network(data, n_logits)
-        splits = self._splits(data, valid, 1, VALIDATION_FRACTION, stop_early=False)
-        return self._fold(network, splits, plan, partial), replace(plan, tol=self.tol)
+    def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
+        return logistic_training.adopt(self, prepared, outcome, partial)
 
-    def _start_network(self, data: Samples, n_logits: int) -> LinearNetwork:
-        mean, std = self._feature_mean_, self.feature_std_
-        # Only a column that is mostly non-zero can have so large a mean: sparse ones stay sparse.
-        center = np.where((np.abs(mean) > std) & self.fit_intercept, mean, 0)
-        scale = np.hypot(std, mean - center)
-        network = LinearNetwork(center, np.where(scale > 0, scale, 1), n_logits)
-        if "coef_" in vars(self):
-            bias = self.intercept_ * self.fit_intercept
-            network.load_state_dict({"weight": to_numpy(self.coef_), "bias": bias})
-        elif self.fit_intercept:
-            network.load_state_dict(
-                {"weight": np.zeros((n_logits, len(mean))), "bias": data.targets.base_rates}
-            )
-        return network
+    def _sharing(self) -> Sharing | None:
+        check_parameters(self, self._rules)
+        strength = read_strength(self, 1.0)[0]
+        if type(self).fit is not LogisticRegression.fit or self.callbacks:
+            return None
+        if not self._is_exact():
+            return Sharing(PENALTY_PARAMETERS | {"lr", "momentum"}, spans_folds=True)
+        # A fit that is cut short, or may have no optimum, depends on where it starts.
+        converges = strength > 0 and self.max_iter >= 100 and self.tol <= 1e-4
+        return Sharing(PENALTY_PARAMETERS, spans_folds=False) if converges else None
 
-    def _setting(self, fold: Fold) -> Setting:
-        penalty, network = self._penalty(self._total_weight_), fold.network
-        n_logits, solver = network.widths[0], self._optimizer_name
-        per_unit = np.append(
-            np.tile(1 / network.scaler.scale.numpy(), n_logits), np.zeros(n_logits)
-        )
-        l2 = np.minimum(penalty.l2 * per_unit**2, 1e24)
-        # Where the penalty is far stiffer than the loss, shorter steps keep the same optimum.
-        rate_factor = np.maximum(l2, 1) ** (-1 if solver == "sgd" else -0.5)
-        rate_factor[-n_logits:] = self.fit_intercept
-        lr = self.lr or DEFAULT_LR[solver]
-        return Setting(
-            lr,
-            self.momentum,
-            l2,
-            l1=np.minimum(penalty.l1 * per_unit, 1e24),
-            rate_factor=rate_factor,
-        )
-
-    def _adopt(self, fold: Fold, outcome: Outcome, explain: bool) -> None:
-        assert isinstance(fold.network, LinearNetwork)
-        self._keep(Solution(*fold.network.to_user(outcome.weights[0]), len(outcome.history)))
+    def _fit_many(
+        self, candidates: Sequence[Self], data: Sequence[FitInput], explain: bool
+    ) -> Iterator[Fit]:
+        if self._is_exact():
+            return exact.solve_many(candidates, data)
+        return train_many(candidates, data, explain)

@@ -1,7 +1,8 @@
 """The multi-layer perceptron."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -10,17 +11,32 @@ import numpy as np
 import torch
 from sklearn.utils import Tags
 
-from .._data.device import own_torch_modes, prediction_device
-from .._data.frames import as_table, encode, fit_encoding
-from .._data.matrix import BLOCK_CELLS, comes_from, require_finite, row_slices, to_numpy
-from .._data.targets import count_logits, read_targets
+from .._data.device import own_torch_modes
+from .._data.frames import Encoding, as_table, encode, fit_encoding
+from .._data.matrix import comes_from, require_finite
+from .._data.targets import read_targets
 from .._modules.layers import ACTIVATIONS
 from .._modules.network import Network
 from .._modules.sensitivity import column_effects
 from .._modules.stored import restore_network, store_network
-from .._training.plan import Fold, Outcome, Plan, Setting
+from .._problem.loss import loss_of
+from .._problem.penalty import Penalty
+from .._training.plan import Footprint, Outcome, Setting
 from . import mlp_recipe as recipe
-from .gradient import Footprint, GradientTrained, Samples
+from .base import Classifier
+from .batch import Fit, FitInput, Sharing
+from .columns import check_columns, with_columns
+from .gradient import (
+    Prepared,
+    Samples,
+    make_fold,
+    plan_training,
+    read_validation,
+    split_rows,
+    train_many,
+    train_on_chunk,
+    train_one,
+)
 from .parameters import (
     AUTO,
     BOOLEAN,
@@ -28,18 +44,28 @@ from .parameters import (
     POSITIVE,
     SHARED_RULES,
     Rule,
+    check_parameters,
     instance,
     integer,
     list_of,
     number,
     one_of,
 )
+from .state import State
 
 # A training row costs about three predictions, so this is under 2% of a fit.
 IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
 
 
-class MLPClassifier(GradientTrained):
+@dataclass(frozen=True)
+class NetworkState(State):
+    module_: Network | None = None
+    feature_importances_: np.ndarray | None = None
+    feature_directions_: np.ndarray | None = None
+    _encoding_: Encoding | None = None  # None if all columns are plain numbers
+
+
+class MLPClassifier(Classifier):
     """A multi-layer perceptron that takes raw frames, and by default is a small ensemble.
 
     ``n_estimators=1, embedding=None, dropout=0, early_stopping=False, lr_schedule="constant"`` is
@@ -139,7 +165,10 @@ class MLPClassifier(GradientTrained):
         )
         | NONE,
     }
-    _member_parameters = frozenset({"lr", "weight_decay", "momentum", "dropout"})
+    _state_type = NetworkState
+    module_: Network
+    device_: str
+    _encoding_: Encoding | None = None
 
     def __init__(
         self,
@@ -210,9 +239,8 @@ class MLPClassifier(GradientTrained):
         -------
         self
         """
-        with self._draft(keep_state=self.warm_start) as draft:
-            draft._train(X, y, sample_weight, X_val, y_val)
-        return self
+        data = FitInput(X, y, sample_weight, X_val, y_val)
+        return self._fit_state(lambda: train_one(self, self._start(self.warm_start), data))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on a chunk of rows, at a constant learning rate.
@@ -236,7 +264,7 @@ class MLPClassifier(GradientTrained):
         """
         if self.early_stopping is True:
             raise ValueError("partial_fit does not support early_stopping=True.")
-        return self._partial_fit(X, y, classes, sample_weight)
+        return self._fit_state(lambda: train_on_chunk(self, FitInput(X, y, sample_weight), classes))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -244,42 +272,37 @@ class MLPClassifier(GradientTrained):
         return tags
 
     def _prepare(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        partial: bool = False,
-    ) -> tuple[Fold, Plan]:
-        data = self._read_training(X, y, sample_weight)
-        valid = self._read_validation(X_val, y_val)
+        self, state: NetworkState, given: FitInput, partial: bool, n_models: int
+    ) -> Prepared:
+        state, data = self._read_training(state, given)
+        valid = read_validation(self, state, given)
 
         hidden = [int(size) for size in np.atleast_1d(self.hidden_layer_sizes)]
-        widths = [*hidden, count_logits(len(self.classes_))]
-        previous: Network | None = getattr(self, "module_", None)
-        if previous:
+        widths = [*hidden, loss_of(data.targets).n_logits]
+        if previous := state.module_:
             self._require_same_shape(previous, widths)
             scaler, embedding = previous.scaler, previous.embedding_shape
         else:
             scaler, embedding, constant = recipe.input_stage(
-                data, self._encoding_, self.embedding is not None
+                data, state._encoding_, self.embedding is not None
             )
 
         n_rows = len(data.targets.weighted_rows)
-        stop_early, given = self.early_stopping, self.validation_fraction
-        fraction = recipe.validation_fraction(n_rows) if given == "auto" else float(given)
+        fraction: Any = self.validation_fraction
+        fraction = recipe.validation_fraction(n_rows) if fraction == "auto" else float(fraction)
+        stop_early = self.early_stopping
         if stop_early == "auto":
-            enough = (
-                np.bincount(data.targets.codes[data.targets.weighted_rows]).max() * fraction > 1
-            )
-            stop_early = not partial and (enough or valid is not None)
-        batch_size = recipe.batch_size(n_rows) if self.batch_size == "auto" else self.batch_size
+            stop_early = not partial and (valid is not None or recipe.can_hold_out(data, fraction))
+        batch_size: Any = (
+            recipe.batch_size(n_rows) if self.batch_size == "auto" else self.batch_size
+        )
         n_epochs = recipe.n_epochs(n_rows) if self.max_iter == "auto" else int(self.max_iter)
         sizes = [scaler.width + (embedding[0] * embedding[2] if embedding else 0), *widths]
         n_parameters = sum(math.prod(pair) for pair in pairwise(sizes))
         size = Footprint(self.n_estimators, n_parameters, sum(sizes))
-        plan = self._plan(data, size, self.solver, batch_size, n_epochs, partial)
+        plan = plan_training(
+            self, state, data.X, size, self.solver, batch_size, n_epochs, partial, n_models
+        )
         plan = replace(plan, patience=self.n_iter_no_change if stop_early else None)
 
         network = previous or recipe.initialize(
@@ -288,8 +311,8 @@ class MLPClassifier(GradientTrained):
             constant,
             plan.seed,
         )
-        splits = self._splits(data, valid, self.n_estimators, fraction, bool(stop_early))
-        return self._fold(network, splits, plan, partial), plan
+        splits = split_rows(self, data, valid, plan, self.n_estimators, fraction)
+        return Prepared(state, make_fold(state, network, splits, plan, partial), plan)
 
     def _require_same_shape(self, network: Network, widths: list[int]) -> None:
         fitted = (network.widths, network.activation, network.n_members, network.scaler.soft_clip)
@@ -299,7 +322,8 @@ class MLPClassifier(GradientTrained):
                 "training continues. Call fit with warm_start=False to start afresh."
             )
 
-    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Samples:
+    def _read_training(self, state: NetworkState, data: FitInput) -> tuple[NetworkState, Samples]:
+        X, y, sample_weight = data[:3]
         if comes_from(X, "dask"):
             raise TypeError(
                 "MLPClassifier does not gather Dask data. Train on one partition at a time:\n"
@@ -307,21 +331,20 @@ class MLPClassifier(GradientTrained):
                 "        model.partial_fit(X_part.compute(), y_part.compute(), classes=classes)"
             )
         table = as_table(X)
-        self._match_columns(X, table.shape)
-        known = getattr(self, "classes_", None)
-        targets = read_targets(y, table.shape[0], sample_weight, self.class_weight, known)
-        self.classes_ = targets.classes
-        categorical = self._categorical_mask()
-        if "_encoding_" not in vars(self):
-            self._encoding_ = fit_encoding(table, categorical, targets.weights)
+        state = with_columns(self, state, X, table.shape[1])
+        targets = read_targets(y, table.shape[0], sample_weight, self.class_weight, state.classes_)
+        categorical = self._categorical_mask(state)
+        if state.module_ is None:
+            state = replace(state, _encoding_=fit_encoding(table, categorical, targets.weights))
         elif not set(np.flatnonzero(categorical)) <= {
-            e["source"] for e in self._encoding_ or () if "levels" in e
+            e["source"] for e in state._encoding_ or () if "levels" in e
         }:
             raise ValueError("categorical_features cannot change while training continues.")
-        return Samples(self._encode(table), targets)
+        state = replace(state, classes_=targets.classes)
+        return state, Samples(self._with(state)._encode(table), targets)
 
-    def _categorical_mask(self) -> np.ndarray:
-        mask = np.zeros(self.n_features_in_, bool)
+    def _categorical_mask(self, state: NetworkState) -> np.ndarray:
+        mask = np.zeros(state.n_features_in_, bool)
         marked = [] if self.categorical_features is None else list(self.categorical_features)
         if marked and all(isinstance(item, bool | np.bool_) for item in marked):
             if len(marked) != len(mask):
@@ -329,7 +352,7 @@ class MLPClassifier(GradientTrained):
                     f"categorical_features has {len(marked)} flags for {len(mask)} columns."
                 )
             return np.array(marked)
-        positions: dict[Any, int] = {name: i for i, name in enumerate(self._names or ())}
+        positions: dict[Any, int] = {name: i for i, name in enumerate(state.names or ())}
         positions |= {i: i for i in range(len(mask) if marked else 0)}
         if unknown := [item for item in marked if item not in positions]:
             raise ValueError(f"categorical_features names {unknown}, which are not columns of X.")
@@ -338,7 +361,7 @@ class MLPClassifier(GradientTrained):
 
     def _read(self, X: Any) -> Any:
         table = as_table(X)
-        self._match_columns(X, table.shape)
+        check_columns(self, X, table.shape[1])
         return self._encode(table)
 
     def _encode(self, table: Any) -> Any:
@@ -349,39 +372,40 @@ class MLPClassifier(GradientTrained):
         require_finite(matrix, names, allow_nan=True)
         return matrix
 
-    def _setting(self, fold: Fold) -> Setting:
+    def _setting(self, prepared: Prepared) -> Setting:
         decay = recipe.WEIGHT_DECAY[self.solver] if self.weight_decay is None else self.weight_decay
-        return Setting(self.lr, self.momentum, decay, self.dropout)
+        if self.solver == "adamw":
+            return Setting(self.lr, self.momentum, weight_decay=decay, dropout=self.dropout)
+        return Setting(self.lr, self.momentum, penalty=Penalty(l2=decay), dropout=self.dropout)
 
-    def _adopt(self, fold: Fold, outcome: Outcome, explain: bool) -> None:
-        network = fold.network.with_weights(torch.from_numpy(outcome.weights))
-        self.n_iter_ = len(outcome.history)
+    def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
+        state, train, n_epochs = prepared.state, prepared.fold.train, len(outcome.history)
+        network = prepared.fold.network.with_weights(torch.from_numpy(outcome.weights))
         if explain:
-            encoding, train = self._encoding_, fold.train
-            sources = [e["source"] for e in encoding] if encoding else range(self.n_features_in_)
-            budget = int(
-                IMPORTANCE_ROWS_PER_TRAINING_ROW * self.n_iter_ * sum(map(len, train.rows))
-            )
-            importance, self.feature_directions_ = column_effects(
+            encoding = state._encoding_
+            sources = [e["source"] for e in encoding] if encoding else range(state.n_features_in_)
+            budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))
+            importance, directions = column_effects(
                 network, train.X, train.targets, np.array(sources), budget
             )
-            self.feature_importances_ = importance / (importance.sum() or 1)
+            shares = importance / (importance.sum() or 1)
+            state = replace(state, feature_importances_=shares, feature_directions_=directions)
         # In float64 a row gets the same probabilities alone as in a batch.
-        self.module_ = network.double()
+        return replace(state, module_=network.double(), n_iter_=n_epochs)
+
+    def _sharing(self) -> Sharing | None:
+        check_parameters(self, self._rules)
+        if type(self).fit is not MLPClassifier.fit or self.callbacks:
+            return None
+        return Sharing(frozenset({"lr", "weight_decay", "momentum", "dropout"}), spans_folds=True)
+
+    def _fit_many(
+        self, candidates: Sequence[Self], data: Sequence[FitInput], explain: bool
+    ) -> Iterator[Fit]:
+        return train_many(candidates, data, explain)
 
     def _logits(self, X: Any) -> np.ndarray:
-        matrix, network = self._read(X), self.module_
-        logits = np.empty((matrix.shape[0], network.widths[-1]))
-        with own_torch_modes():
-            flops = 2.0 * len(logits) * network.n_members * network.n_parameters
-            device = prediction_device(self.device_, matrix, flops)
-            if device != network.scaler.center.device:
-                network = network.with_weights(network.flat_weights().to(device))
-            cells = BLOCK_CELLS * 32 if device.type == "cuda" else BLOCK_CELLS // 2
-            width = network.n_members * network.cells_per_row(matrix)
-            for rows in row_slices(matrix, width, max(cells, 4 * network.n_parameters)):
-                logits[rows] = to_numpy(network.logits(matrix[rows]))
-        return logits
+        return self.module_.predict_logits(self._read(X), self.device_)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

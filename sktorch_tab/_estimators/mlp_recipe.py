@@ -10,6 +10,7 @@ from .._data.matrix import to_numpy
 from .._data.scaling import sample_rows, summarize_columns
 from .._modules.network import Network
 from .._modules.scaler import WIDE, Scaler
+from .._problem.loss import base_rates
 from .gradient import Samples
 
 # Decoupled decay is on another scale than an L2 penalty.
@@ -32,6 +33,11 @@ def n_epochs(n_rows: int) -> int:
 
 def validation_fraction(n_rows: int) -> float:
     return float(np.clip(VALIDATION_ROWS / n_rows, 0.1, 0.25))
+
+
+def can_hold_out(data: Samples, fraction: float) -> bool:
+    """Whether some class has more than a row to spare for validation."""
+    return bool(np.bincount(data.targets.codes[data.targets.weighted_rows]).max() * fraction > 1)
 
 
 class InputStage(NamedTuple):
@@ -65,7 +71,7 @@ def input_stage(data: Samples, encoding: Encoding | None, embed: bool) -> InputS
 
 
 def initialize(network: Network, data: Samples, constant: np.ndarray, seed: int) -> Network:
-    network.randomize(seed, constant, data.targets.base_rates)
+    network.randomize(seed, constant, base_rates(data.targets))
     if embedding := network.embedding:
         rows, weights = sample_rows(data.targets, network.scaler.width)
         features = to_numpy(network.scaler.features(data.X[rows], torch.float32))

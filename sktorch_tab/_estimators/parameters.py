@@ -54,6 +54,8 @@ NONE = one_of(None)
 AUTO = one_of("auto")
 BOOLEAN = instance(bool | np.bool_, "a boolean")
 POSITIVE = number(0, ends="()")
+# scikit-learn's own default for a parameter that it is changing or removing.
+PLACEHOLDER = one_of("deprecated", "warn")
 SHARED_RULES = {
     "batch_size": integer(1) | Rule(lambda v: isinstance(v, Integral) and v == -1, "-1") | AUTO,
     "callbacks": Rule(are_callbacks, "a list of skorch callbacks") | NONE,
@@ -65,6 +67,10 @@ SHARED_RULES = {
     "warm_start": BOOLEAN,
     "weight_decay": number(0) | NONE,
 }
+
+
+def given(value: Any, default: Any) -> Any:
+    return default if PLACEHOLDER.accepts(value) else value
 
 
 def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:

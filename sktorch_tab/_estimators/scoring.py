@@ -1,5 +1,6 @@
 """Scorers for the folds of LogisticRegressionCV, which may lack a class."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def fold_scorer(scoring: Any, classes: np.ndarray) -> Any:
         return scoring
 
     def score(model: Any, X: Any, y: np.ndarray, **metadata: Any) -> float:
-        coded, codes = model._copy(fitted=True), np.searchsorted(classes, y)
+        coded, codes = copy.copy(model), np.searchsorted(classes, y)
         coded.classes_ = np.arange(len(classes))
         if scoring in (None, "accuracy"):
             return np.average(coded.predict(X) == codes, weights=metadata.get("sample_weight"))

@@ -1,15 +1,41 @@
-"""Logistic regression as a network to train, whose saved state is in the user's units."""
+"""The linear model: its logits, and the network that gradient training fits in its place."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from .._data.device import to_tensor
+from .._data.matrix import Matrix, require_finite, row_slices, to_numpy
 from .network import Network
 from .scaler import Scaler
+
+
+def linear_logits(X: Matrix, coef: Any, intercept: Any, names: list[str] | None) -> np.ndarray:
+    """X @ coef.T + intercept, with no whole copy of X, and an error unless all is finite."""
+    if not isinstance(coef, np.ndarray) or coef.dtype.kind != "f":
+        coef = to_numpy(coef) * 1.0
+    if isinstance(X, Tensor):
+        weight = to_tensor(coef, X.device).double().T
+        parts = [X[rows].double() @ weight for rows in row_slices(X, len(coef), 2**25)]
+        logits = np.concatenate([to_numpy(part) for part in parts])
+    elif X.dtype == coef.dtype and (sp.issparse(X) or X.flags.forc):
+        with np.errstate(all="ignore"):
+            logits = X @ coef.T
+    else:
+        logits = np.empty((X.shape[0], len(coef)), np.result_type(X.dtype, coef.dtype))
+        with np.errstate(all="ignore"):
+            for rows in row_slices(X, len(coef)):
+                logits[rows] = X[rows].astype(logits.dtype, copy=False) @ coef.T
+    logits += intercept
+    # A NaN or infinity in X reaches the logits, which are far fewer to check.
+    if not np.isfinite(logits).all():
+        require_finite(X, names)
+        raise ValueError("Input X has values so large that the logits overflow.")
+    return logits
 
 
 class LinearModule(torch.nn.Linear):
@@ -25,6 +51,12 @@ class LinearNetwork(Network):
     def __init__(self, center: np.ndarray, scale: np.ndarray, n_logits: int) -> None:
         scaler = Scaler(False, numeric=np.arange(len(center)), center=center, scale=scale)
         super().__init__(scaler, 1, [n_logits])
+
+    def per_parameter(self, of_columns: Any, of_intercept: Any) -> np.ndarray:
+        """A value for each flat weight, from values for the columns and for the intercept."""
+        n_logits = self.widths[0]
+        weights = np.broadcast_to(of_columns, (n_logits, self.scaler.width))
+        return np.append(weights, np.full(n_logits, of_intercept))
 
     def to_user(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients and intercepts from flat weights (P,)."""

@@ -10,7 +10,9 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from .._data.matrix import Matrix
+from .._data.device import own_torch_modes, prediction_device
+from .._data.matrix import BLOCK_CELLS, Matrix, row_slices, to_numpy
+from .._problem.loss import Loss, loss_of_logits
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
 from .scaler import Scaler, cells_left_out
 
@@ -57,6 +59,20 @@ class Network(nn.Module):
         features = self.scaler.features(X, self.linears[0].weight.dtype)
         return self.average(self.trace(self.batch(features))[0])
 
+    def predict_logits(self, X: Matrix, fitted_on: str) -> np.ndarray:
+        """`logits` in bounded chunks, on the device that suits the size of the job."""
+        network, logits = self, np.empty((X.shape[0], self.widths[-1]))
+        with own_torch_modes():
+            flops = 2.0 * len(logits) * self.n_members * self.n_parameters
+            device = prediction_device(fitted_on, X, flops)
+            if device != self.scaler.center.device:
+                network = self.with_weights(self.flat_weights().to(device))
+            cells = BLOCK_CELLS * 32 if device.type == "cuda" else BLOCK_CELLS // 2
+            width = self.n_members * self.cells_per_row(X)
+            for rows in row_slices(X, width, max(cells, 4 * self.n_parameters)):
+                logits[rows] = to_numpy(network.logits(X[rows]))
+        return logits
+
     def batch(self, features: Any) -> Any:
         """The scaler's output as an input of `trace` that all members share."""
         sparse = sp.issparse(features)
@@ -66,15 +82,16 @@ class Network(nn.Module):
         """The values that one member holds for each row of X."""
         return self.row_cells - cells_left_out(X)
 
-    @staticmethod
-    def average(logits: Tensor) -> Tensor:
+    @property
+    def loss(self) -> Loss:
+        return loss_of_logits(self.widths[-1])
+
+    def average(self, logits: Tensor) -> Tensor:
         """Members' logits (M, logits, rows) as those of their mean probabilities (rows, logits)."""
         if len(logits) == 1:
             return logits[0].T
-        if logits.shape[1] > 1:
-            return logits.log_softmax(1).logsumexp(0).T - math.log(len(logits))
-        log_proba = nn.functional.logsigmoid(logits)
-        return (log_proba.logsumexp(0) - (log_proba - logits).logsumexp(0)).T
+        loss = self.loss
+        return loss.link(loss.log_proba(logits).logsumexp(0) - math.log(len(logits))).T
 
     def trace(
         self, x: Any, masks: Sequence[Tensor] = ()

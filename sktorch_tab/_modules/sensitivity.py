@@ -3,7 +3,6 @@
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch import Tensor
 
 from .._data.matrix import BLOCK_CELLS, Matrix, to_numpy
 from .._data.targets import Targets
@@ -48,7 +47,7 @@ def column_effects(
         parts.append(network.trace(mixed.flatten(2))[0].unflatten(2, (-1, n_rows)))
     logits = torch.cat(parts, dim=2).permute(2, 1, 0, 3).flatten(2)  # (1 + sources, logits, rows)
 
-    log_proba = _log_proba(logits)
+    log_proba = network.loss.log_proba(logits.double())
     divergence = (log_proba[0].exp() * (log_proba[0] - log_proba[1:])).sum(1).mean(1).clamp(min=0)
     # A source's direction is that of its first numeric feature; a category has none.
     numeric, first = np.unique(feature_sources[: len(network.scaler.numeric)], return_index=True)
@@ -79,9 +78,3 @@ def _linearised_effects(
     numeric = feature_sources[: len(network.scaler.numeric)]
     direction[:, numeric] = np.sign(effects[:, : len(numeric)])
     return importance, direction
-
-
-def _log_proba(logits: Tensor) -> Tensor:
-    if logits.shape[1] == 1:
-        logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-    return logits.double().log_softmax(1)

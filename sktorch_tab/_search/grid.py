@@ -88,8 +88,8 @@ class BatchedGridSearchCV(GridSearchCV):
         check_parameters(self, _RULES)
         candidates = list(ParameterGrid(self.param_grid))
         settings = group_candidates(self.estimator, candidates)
-        methods = {method for setting in settings for method, _ in setting.groups}
-        if methods <= {"single"} or get_tags(self.estimator).input_tags.pairwise:
+        shares = any(sharing for setting in settings for sharing, _ in setting.groups)
+        if not shares or get_tags(self.estimator).input_tags.pairwise:
             return super().fit(X, y, **params)
         fitted = self._search(*indexable(X, y), params, candidates, settings)
         # One assignment, so that an interrupted search leaves the last one whole.

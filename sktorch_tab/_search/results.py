@@ -12,8 +12,9 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
+from .._estimators.batch import attempt
+from .batched_fit import Fitted
 from .folds import with_final_step
-from .together import Fitted, attempt
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Group a search's candidates by the work that they share, and spread the groups over workers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
@@ -12,9 +12,11 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._estimators.batch import Sharing, attempt
+from .._training.groups import split_evenly
+from .batched_fit import fit_group, sharing_of
 from .folds import FoldData, SearchData, final_step
 from .results import Result, failure, score
-from .together import Method, attempt, fit_group, method_for, split_evenly
 
 # Transformed folds are held in memory together up to about this many input values.
 WAVE_CELLS = 2**25
@@ -25,7 +27,7 @@ class Preprocessing:
     """The candidates that have the same steps before their last."""
 
     estimator: Any
-    groups: dict[tuple[Method, Hashable], dict[int, Any]]  # last steps, by candidate
+    groups: dict[tuple[Sharing | None, Hashable], dict[int, Any]]  # last steps, by candidate
 
     @property
     def candidates(self) -> list[int]:
@@ -47,26 +49,26 @@ def group_candidates(estimator: Any, candidates: list[dict[str, Any]]) -> list[P
     for index, parameters in enumerate(candidates):
         configured = clone(estimator).set_params(**clone(parameters, safe=False))
         model = final_step(configured)
-        method = method_for(model)
-        free = () if method == "single" else model._member_parameters
+        sharing = sharing_of(model)
+        free = sharing.parameters if sharing else ()
         prefix = "" if last is None else f"{last}__"
         own = {k: v for k, v in parameters.items() if k.startswith(prefix) and k != last}
         earlier = {k: v for k, v in parameters.items() if k not in own}
         shared = {k: v for k, v in own.items() if k.removeprefix(prefix) not in free}
         setting = settings.setdefault(_key(earlier), Preprocessing(configured, defaultdict(dict)))
-        setting.groups[method, None if method == "single" else _key(shared)][index] = model
+        setting.groups[sharing, _key(shared) if sharing else None][index] = model
     return list(settings.values())
 
 
 @dataclass
 class Task:
-    method: Method
+    is_shared: bool
     models: dict[int, Any]
-    folds: list[FoldData]
+    folds: Sequence[FoldData]
     n_sharing: int
 
     def results(self, scorer: Any, error_score: Any) -> Iterator[Result]:
-        for fitted in fit_group(self.method, self.models, self.folds):
+        for fitted in fit_group(self.is_shared, self.models, self.folds):
             yield score(fitted, scorer, error_score, self.n_sharing)
 
     def run(self, scorer: Any, error_score: Any) -> list[Result]:
@@ -75,16 +77,18 @@ class Task:
 
 def _tasks(setting: Preprocessing, folds: list[FoldData], n_workers: int) -> Iterator[Task]:
     """Cut each group into about one task per worker, where that loses least."""
-    for (method, _), models in setting.groups.items():
-        if method == "members":
+    for (sharing, _), models in setting.groups.items():
+        if sharing and sharing.spans_folds:
             n_parts = min(n_workers, len(models))
             n_fold_parts = -(-n_workers // n_parts)
         else:
             n_fold_parts = len(folds)
-            n_parts = len(models) if method == "single" else -(-n_workers // len(folds))
+            n_parts = -(-n_workers // len(folds)) if sharing else len(models)
         for chosen in split_evenly(list(models), n_parts):
             for part in split_evenly(folds, n_fold_parts):
-                yield Task(method, {c: models[c] for c in chosen}, part, len(setting.candidates))
+                yield Task(
+                    bool(sharing), {c: models[c] for c in chosen}, part, len(setting.candidates)
+                )
 
 
 def evaluate(

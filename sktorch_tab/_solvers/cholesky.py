@@ -1,34 +1,96 @@
-"""Making a Hessian safe to factor."""
+"""The Cholesky factor of the penalised Hessian on a face."""
+
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
+from scipy.linalg.blas import dtrsv
+
+from .._problem.face import Face
+from .._problem.hessian import Hessian
+from .._problem.objective import Objective, Point, dot, times
+
+# The share that is added to the diagonal, since a Hessian's own rounding is not much smaller.
+DAMPING = 1e-13
+MAX_GROWTH = 30  # in one step, of a coefficient or of one standard unit
+NO_CURVATURE = 1e-40
 
 
-def with_penalty(hessian: np.ndarray, l2: np.ndarray, flat_columns: slice) -> np.ndarray:
-    """Add the L2 penalty (one value per column) to a Hessian of the loss.
+def least_curvature(objective: Objective, face: Face, point: Point) -> np.ndarray:
+    """A floor for the diagonal, which keeps each parameter's step within a trust region.
 
-    Adding one number to a column's coefficient in every class changes no probability. For
-    `flat_columns` that direction gets typical curvature, as no step needs to take it.
+    Rows that are confidently wrong, or that a sample has missed, have a gradient but no curvature.
     """
-    n_logits = len(hessian) // len(l2)
-    blocks = hessian.copy().reshape(n_logits, len(l2), n_logits, len(l2))
-    diagonal = np.einsum("kjkj->kj", blocks)  # einsum gives writeable views
-    diagonal += l2
-    if n_logits > 1:
-        typical = diagonal.min(0) / n_logits
-        np.einsum("kjlj->klj", blocks)[..., flat_columns] += typical[flat_columns]
-    return blocks.reshape(hessian.shape)
+    size = 1 / face.take(objective.scale) + np.abs(face.take(point.theta))
+    return (np.abs(face.take(point.slope)) / MAX_GROWTH + NO_CURVATURE / size) / size
 
 
-def damped_cholesky(hessian: np.ndarray, damping: float) -> tuple[torch.Tensor, float]:
-    """The Cholesky factor, and the share, at least `damping`, added to the diagonal in place."""
-    diagonal = np.einsum("ii->i", hessian)
-    # A column with no curvature left still needs some.
-    extra = diagonal + 1e-12
-    while damping < 1e6:
-        diagonal += damping * extra
-        factor, failed = torch.linalg.cholesky_ex(torch.from_numpy(hessian.T))
-        if not failed:
-            return factor, damping
-        damping *= 30
-    raise FloatingPointError("The curvature of the loss is not finite.")
+class Factor:
+    def __init__(self, hessian: Hessian, face: Face, least: np.ndarray) -> None:
+        self.face, self.center, matrix = face, hessian.center, hessian.matrix.copy()
+        self.hessian, self.least = hessian, least
+        of_loss = face.unpack(matrix.diagonal())
+        wanted = np.maximum(of_loss + face.l2, least)
+        diagonal = np.einsum("ii->i", matrix)  # einsum gives a writeable view
+        diagonal[:] = wanted[face.free]
+        if len(face.free) > 1:
+            _hold_shifts(matrix, face, wanted)
+        damping, failed = DAMPING, True
+        while failed:
+            if damping > 1e6:
+                raise FloatingPointError("The curvature of the loss is not finite.")
+            diagonal += damping * wanted[face.free]
+            lower, failed = torch.linalg.cholesky_ex(torch.from_numpy(matrix.T))
+            damping *= 10
+        self.lower = lower.numpy()
+        # These two are as in `Model`. The second is Hutchinson's estimate of a trace.
+        self.magnitude = np.sqrt(of_loss) + np.sqrt(of_loss[:, -1:]) * abs(self.center) * face.free
+        probes = _probes(face.size) * self.magnitude[face.free]
+        images = np.array([self.half_solve(probe) for probe in probes])
+        self.inflation = dot(images, images) / len(probes)
+
+    def on(self, free: np.ndarray) -> "Factor":
+        """The factor of those of its parameters that are still `free`."""
+        if (kept := free[self.face.free]).all():
+            return self
+        hessian = self.hessian._replace(matrix=self.hessian.matrix[np.ix_(kept, kept)])
+        return Factor(hessian, replace(self.face, free=self.face.free & free), self.least)
+
+    def half_solve(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
+        return dtrsv(self.lower, vector, lower=1, trans=transposed) if len(vector) else vector
+
+    def centered(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient on the face as one of the factor's parameters, whose columns are centred."""
+        return (gradient - gradient[:, -1:] * self.center)[self.face.free]
+
+    def uncentered(self, packed: np.ndarray) -> np.ndarray:
+        """A step of the factor's parameters as one on the face."""
+        step = self.face.unpack(packed)
+        step[:, -1] -= times(step, self.center)
+        return step
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """The inverse Hessian times a `gradient` on the face."""
+        whitened = self.half_solve(self.centered(gradient))
+        return self.uncentered(self.half_solve(whitened, transposed=True))
+
+
+def _hold_shifts(matrix: np.ndarray, face: Face, diagonal: np.ndarray) -> None:
+    """Give curvature to the shift of a column in all classes, which the loss does not see.
+
+    A smooth column is held by its curvature-weighted mean, which suits classes of any size. One
+    with kinks is held by its plain mean, on which its penalty depends.
+    """
+    held = face.free.all(0)
+    index = face.unpack(np.arange(face.size))[:, held].T.astype(int)
+    diagonal, is_smooth = diagonal[:, held].T, face.shiftable[held, None]
+    weights = np.where(is_smooth, diagonal, diagonal.min(1, keepdims=True))
+    added = weights[:, :, None] * (weights / weights.sum(1, keepdims=True))[:, None]
+    added -= (face.l2[held, None] * is_smooth / len(face.free))[:, None]
+    matrix[index[:, :, None], index[:, None]] += added
+
+
+@lru_cache(maxsize=8)
+def _probes(size: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(size=(4, size))

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
+from scipy.linalg.lapack import dgesv
 
-from .objective import dot
+from .._problem.objective import dot, times
 
 MEMORY = 10
 
@@ -20,34 +20,31 @@ class Corrections:
     def __init__(self) -> None:
         self.n_added = 0
 
-    def add(self, step: np.ndarray, change: np.ndarray) -> float:
-        """Keep a pair if it shows positive curvature; return step . change."""
+    def add(self, step: np.ndarray, change: np.ndarray) -> bool:
+        """Keep a pair if it shows positive curvature, and return whether it does."""
         curvature = dot(step, change)
         if not curvature > 0:
-            return curvature
+            return False
         if not self.n_added:
             self.pairs = np.empty((2, MEMORY, step.size))
             self.products = np.zeros((MEMORY, MEMORY))  # step i . change j, unless i is newer
         slot, self.n_added = self.n_added % MEMORY, self.n_added + 1
         self.pairs[0, slot], self.pairs[1, slot] = step.ravel(), change.ravel()
-        self.steps, self.changes = torch.from_numpy(self.pairs[:, : self.n_added]).unbind()
+        self.steps, self.changes = self.pairs[:, : self.n_added]
         self.products[slot] = 0
-        self.products[: self.n_added, slot] = _times(self.steps, change.ravel())
+        self.products[: self.n_added, slot] = times(self.steps, change.ravel())
         self.products[slot, slot] = curvature
-        self.inverse = np.linalg.inv(self.products[: self.n_added, : self.n_added])
-        return curvature
+        return True
 
     def solve(
         self, gradient: np.ndarray, initial: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """The inverse Hessian times a flat `gradient`; `initial` applies the uncorrected one."""
+        """The inverse Hessian times `gradient`; `initial` applies the uncorrected one."""
         if not self.n_added:
             return initial(gradient)
-        alpha = self.inverse @ _times(self.steps, gradient)
-        result = initial(gradient - _times(self.changes.T, alpha))
-        excess = self.products.diagonal()[: len(alpha)] * alpha - _times(self.changes, result)
-        return result + _times(self.steps.T, excess @ self.inverse)
-
-
-def _times(matrix: torch.Tensor, vector: np.ndarray) -> np.ndarray:
-    return matrix.mv(torch.from_numpy(vector)).numpy()
+        shape, flat = gradient.shape, gradient.ravel()
+        products = self.products[: self.n_added, : self.n_added]
+        alpha = dgesv(products, times(self.steps, flat))[2]
+        result = initial((flat - times(self.changes.T, alpha)).reshape(shape)).ravel()
+        excess = products.diagonal() * alpha - times(self.changes, result)
+        return (result + times(self.steps.T, dgesv(products.T, excess)[2])).reshape(shape)

@@ -1,8 +1,10 @@
 """What a list of skorch callbacks asks of training."""
 
 import copy
-import dis
-import traceback
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from skorch.callbacks import BatchScoring, Callback, EpochScoring, LRScheduler
@@ -55,11 +57,24 @@ def without_state(item: Any) -> Any:
     return item
 
 
-def is_stop_request(interrupt: KeyboardInterrupt) -> bool:
-    """Tell a callback's `raise KeyboardInterrupt`, skorch's way to stop, from a real Ctrl-C.
+@contextmanager
+def ctrl_c_presses() -> Iterator[list[int]]:
+    """A list that records each real Ctrl-C, to tell it from a callback's `raise KeyboardInterrupt`.
 
-    A signal surfaces at whatever instruction was running, never at a callback's own `raise`.
+    Only the main thread receives signals, and only a Python handler raises that exception.
     """
-    *_, (frame, _) = traceback.walk_tb(interrupt.__traceback__)
-    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return instruction == "RAISE_VARARGS" and isinstance(frame.f_locals.get("self"), Callback)
+    presses: list[int] = []
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield presses
+        return
+
+    def record(number: int, frame: Any) -> None:
+        presses.append(number)
+        handler(number, frame)
+
+    try:
+        signal.signal(signal.SIGINT, record)
+        yield presses
+    finally:
+        signal.signal(signal.SIGINT, handler)

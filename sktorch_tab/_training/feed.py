@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .._data.device import to_tensor, usable_memory
 from .._data.matrix import row_slices
-from .._data.targets import count_logits
 from .._modules.layers import SparseBatch
 from .._modules.scaler import Scaler, stays_sparse
-from .plan import Split
+from .._problem.loss import loss_of
+from .plan import Split, batches
 
 CHUNK_CELLS = 2**19
 # Larger features are made from the input batch by batch, so a memory map is never copied whole.
@@ -63,15 +63,13 @@ class Feed:
         self, splits: list[Split], features: list[Features], batch_size: int, device: torch.device
     ) -> None:
         self.splits, self.features, self.device = splits, features, device
-        self.n_logits = count_logits(len(splits[0].targets.classes))
+        self.loss = loss_of(splits[0].targets)
         self.lengths = np.array([len(rows) for split in splits for rows in split.rows])
-        longest = int(self.lengths.max())
-        self.batch_size = longest if batch_size == -1 else min(batch_size, longest)
-        self.n_steps = -(-longest // self.batch_size)
+        self.batch_size, self.n_steps = batches(batch_size, int(self.lengths.max()))
         # Weights are normalised over all rows, so that a light batch takes a small step.
         self.batch_rows = np.minimum(self.lengths, self.batch_size)
         width = 1 if features[0].sparse else features[0].scaler.width
-        step_cells = len(self.lengths) * self.batch_size * (width + 8 * self.n_logits)
+        step_cells = len(self.lengths) * self.batch_size * (width + 8 * self.loss.n_logits)
         cells = CHUNK_CELLS if device.type == "cpu" else 64 * CHUNK_CELLS
         self.chunk_steps = max(1, cells // step_cells)
         self.fixed: list[Chunk] | None = None
@@ -118,12 +116,7 @@ class Feed:
 
     def _gather(self, rows: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> Chunk:
         index, label, weight = (to_tensor(array, self.device) for array in (rows, codes, weights))
-        label, weight = label[:, :, None, None], weight[:, :, None, None]
-        if self.n_logits == 1:
-            target = label.to(torch.float32)
-        else:
-            target = weight.new_zeros(*rows.shape[:2], 1, self.n_logits, self.batch_size)
-            target.scatter_(3, label, 1.0)
+        target, weight = self.loss.indicators(label[:, :, None, None]), weight[:, :, None, None]
         n_members = rows.shape[1] // len(self.splits)
         spans = [slice(start, start + n_members) for start in range(0, rows.shape[1], n_members)]
         parts = [fold.take(rows[:, s], index[:, s]) for fold, s in zip(self.features, spans)]

@@ -11,7 +11,7 @@ from torch import Tensor
 from .dropout import DropoutMasks
 from .feed import CHUNK_CELLS, Chunk, Features, Feed
 from .graph import GraphedStep
-from .monitor import Monitor, has_diverged, loss_and_hits
+from .monitor import Monitor, has_diverged
 from .optimizer import SCHEDULES, MemberOptimizer
 from .plan import Fold, Outcome, Plan, Split
 
@@ -29,6 +29,7 @@ class Job:
         self.weights = start.repeat_interleave(self.shape[2], dim=0)
         ramps = [torch.cat(parts) for parts in zip(*(fold.network.ramps for fold in folds))]
         self.network = first.network.with_weights(self.weights, ramps)
+        self.loss = self.network.loss
         settings = [s for fold in folds for _ in fold.train.rows for s in fold.settings]
         average = plan.patience is not None
         self.optimizer = MemberOptimizer(self.network, self.weights, plan.solver, settings, average)
@@ -62,14 +63,14 @@ class Job:
         if rates.any() and self.hidden:
             batch_size = self.train.batch_size
             self.masks = DropoutMasks(rates, sum(self.hidden), batch_size, plan.seed, device)
-        self.logit_shape = (-1, self.shape[2], self.train.n_logits, self.train.batch_size)
+        self.logit_shape = (-1, self.shape[2], self.loss.n_logits, self.train.batch_size)
         graphed = device.type == "cuda" and not features[0].sparse
         self.graph = GraphedStep(device) if graphed else None
 
     def backpropagate(self, x: Any, target: Tensor, weight: Tensor, *mask: Tensor) -> Tensor:
         """Put a batch's gradient in the optimizer's buffer, and return its logits."""
         logits, backward = self.network.trace(x, mask and mask[0].split_with_sizes(self.hidden, 1))
-        proba = logits.sigmoid() if self.train.n_logits == 1 else logits.softmax(1)
+        proba = self.loss.mean(logits)
         proba.view(self.logit_shape).sub_(target).mul_(weight)
         torch.cat(backward(proba), dim=1, out=self.optimizer.grad)
         return logits
@@ -131,8 +132,10 @@ class Job:
         return kept
 
     def _tally(self, chunk: Chunk, logits: list[Tensor]) -> Tensor:
+        """Weighted sums of log loss and right answers, (2, sources, settings)."""
         stacked = torch.stack(logits).view(len(logits), -1, self.shape[2], *logits[0].shape[1:])
-        return loss_and_hits(stacked, chunk.target, chunk.weight)
+        scores = torch.stack(self.loss.score(stacked, chunk.target))
+        return (scores * chunk.weight).sum(5).sum((1, 4), dtype=torch.float64)
 
     def _record(self, prefix: str, feed: Feed, totals: Tensor) -> None:
         # This is where the host waits for the device.
@@ -160,7 +163,7 @@ class Job:
         def outcome(fold: int, setting: int, rows: list[dict[str, float]]) -> Outcome:
             model = (fold, slice(None), setting)
             resumed = bool(self.folds[fold].history)
-            diverged = has_diverged(weights[model], rows, self.train.n_logits, resumed)
+            diverged = has_diverged(weights[model], rows, self.loss.n_classes, resumed)
             moments = {"mean": mean[model].copy(), "square": square[model].copy()}
             return Outcome(weights[model], state | moments, rows, diverged)
 

@@ -15,18 +15,6 @@ BLOWN_UP_LOSS_RATIO = 2000
 BLOWN_UP_WEIGHT = 1e8
 
 
-def loss_and_hits(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-    """Weighted sums of log loss and right answers, (2, S, C), of logits (T, S, C, K, rows)."""
-    if logits.shape[3] == 1:
-        margin = logits * (1 - 2 * target)
-        loss, hits = torch.nn.functional.softplus(margin), margin < 0
-    else:
-        logits = logits - (logits * target).sum(3, keepdim=True)
-        loss = logits.logsumexp(3, keepdim=True)
-        hits = (logits - target).amax(3, keepdim=True) < 0
-    return (torch.stack([loss, hits]) * weight).sum(5).sum((1, 4), dtype=torch.float64)
-
-
 class Monitor:
     """Follow members (folds, ensemble, settings); a model is one fold and setting.
 
@@ -89,10 +77,10 @@ class Monitor:
 
 
 def has_diverged(
-    weights: np.ndarray, rows: list[dict[str, float]], n_logits: int, resumed: bool
+    weights: np.ndarray, rows: list[dict[str, float]], n_classes: int, resumed: bool
 ) -> bool:
     """Whether training blew up, or ended far worse than guessing, even with finite numbers."""
-    losses = np.array([0, *(row["train_loss"] for row in rows)]) / np.log(max(n_logits, 2))
+    losses = np.array([0, *(row["train_loss"] for row in rows)]) / np.log(n_classes)
     # A model that trains on may meet a chunk that it gets all wrong.
     ended_well = resumed or losses[-1] < DIVERGED_LOSS_RATIO
     bounded = np.abs(weights).max() < BLOWN_UP_WEIGHT and losses.max() < BLOWN_UP_LOSS_RATIO

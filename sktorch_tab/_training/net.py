@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from tqdm.auto import tqdm
 
 from .._data.device import to_tensor
 from .._data.matrix import as_matrix, row_slices
-from .callbacks import is_stop_request, schedulers, watch_batches
+from .._problem.loss import loss_of_logits
+from .callbacks import ctrl_c_presses, schedulers, watch_batches
 from .job import Job
 from .plan import Fold, Outcome, Plan, Split
 
@@ -43,7 +45,15 @@ def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Out
 
 
 def _probabilities(logits: Tensor) -> Tensor:
-    return torch.cat([-logits, logits], 1).sigmoid() if logits.shape[1] == 1 else logits.softmax(1)
+    return loss_of_logits(logits.shape[1]).log_proba(logits.T).exp().T
+
+
+class _Criterion(nn.Module):
+    """The mean loss of logits (rows, logits) for class codes, for callbacks that ask for it."""
+
+    def forward(self, logits: Tensor, codes: Tensor) -> Tensor:
+        loss = loss_of_logits(logits.shape[1])
+        return loss.score(logits.T, loss.indicators(codes.view(1, -1).long()))[0].mean()
 
 
 def _dataset(split: Split, rows: np.ndarray) -> Dataset:
@@ -63,7 +73,7 @@ class Net(NeuralNetClassifier):
         first = job.folds[0]
         super().__init__(
             job.network,
-            criterion=nn.BCEWithLogitsLoss if job.train.n_logits == 1 else nn.CrossEntropyLoss,
+            criterion=_Criterion,
             lr=first.settings[0].lr,
             max_epochs=job.plan.n_epochs,
             batch_size=job.train.batch_size,
@@ -125,19 +135,21 @@ class Net(NeuralNetClassifier):
         """What `partial_fit` does, except that a real Ctrl-C reaches the caller."""
         data = {"X": self.fold_.train.X, "y": self.fold_.train.targets.codes}
         self.bar_ = tqdm(total=self.max_epochs, unit="epoch") if self.verbose else None
-        try:
-            self.notify("on_train_begin", **data)
-            if self.callbacks:
-                self._resume_schedulers()
-            self.fit_loop(**data)
-        except _AllStopped:
-            pass
-        except KeyboardInterrupt as interrupt:
-            if not is_stop_request(interrupt):
-                raise
-        finally:
-            if self.bar_ is not None:
-                self.bar_.close()
+        with ctrl_c_presses() if self.callbacks else nullcontext() as presses:
+            try:
+                self.notify("on_train_begin", **data)
+                if self.callbacks:
+                    self._resume_schedulers()
+                self.fit_loop(**data)
+            except _AllStopped:
+                pass
+            except KeyboardInterrupt:
+                # Without a signal it is a callback's, and that is skorch's way to stop.
+                if presses or not self.callbacks:
+                    raise
+            finally:
+                if self.bar_ is not None:
+                    self.bar_.close()
         self.job_.finish()
         self.held_out_logits_ = None
         self.notify("on_train_end", **data)
@@ -223,8 +235,7 @@ class Net(NeuralNetClassifier):
         return rows, to_tensor(codes, self.device)
 
     def _end_batch(self, prefix: str, batch: tuple[Any, Tensor], logits: Tensor) -> None:
-        binary = logits.shape[1] == 1
-        loss = self.criterion_(logits, batch[1][:, None].to(logits) if binary else batch[1])
+        loss = self.criterion_(logits, batch[1])
         self.history.record_batch(f"{prefix}_loss", loss.item())
         self.history.record_batch(f"{prefix}_batch_size", len(logits))
         self.notify(

@@ -1,6 +1,6 @@
 """SGD, Adam and AdamW on one (members, parameters) buffer, with settings per member."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._data.device import to_tensor
 from .._modules.network import Network
+from .._problem.penalty import Penalty
 from .plan import Setting
 
 EPS = 1e-8
@@ -39,10 +40,13 @@ class MemberOptimizer(torch.optim.Optimizer):
         self.trainable: Tensor | None = None
         self.lr = np.array([setting.lr for setting in settings], np.float64)
         self.momentum = np.array([setting.momentum for setting in settings], np.float64)
-        decay = [setting.weight_decay for setting in settings]
-        self.decoupled = np.array(decay if solver == "adamw" else 0.0)
-        self.l2 = None if solver == "adamw" else self._per_member(decay, 0)
-        self.l1 = self._per_member([setting.l1 for setting in settings], 0)
+        self.decoupled = np.array([setting.weight_decay for setting in settings])
+        fields = zip(*(setting.penalty.fields for setting in settings))
+        l2, *kinks = map(self._per_member, fields, Penalty().fields)
+        self.l2, self.kinks = l2, None
+        if any(field is not None for field in kinks):
+            neutral = Penalty().fields[1:]
+            self.kinks = Penalty(0, *(n if f is None else f for f, n in zip(kinks, neutral)))
         self.rate_factor = self._per_member([setting.rate_factor for setting in settings], 1)
         self.shrinks = bool(self.decoupled.any())
         for parameter, grad in zip(network.parameters(), network.unflatten(self.grad)):
@@ -50,7 +54,7 @@ class MemberOptimizer(torch.optim.Optimizer):
         defaults = {"lr": settings[0].lr, "momentum": settings[0].momentum}
         super().__init__(list(network.parameters()), defaults)
 
-    def _per_member(self, values: list[Any], neutral: float) -> Tensor | None:
+    def _per_member(self, values: Sequence[Any], neutral: float) -> Tensor | None:
         table = np.array(np.broadcast_arrays(*values), np.float32).reshape(len(values), -1)
         return None if (table == neutral).all() else to_tensor(table, self.weights.device)
 
@@ -106,10 +110,9 @@ class MemberOptimizer(torch.optim.Optimizer):
             self.square.lerp_(grad.mul_(grad), 1 - BETA2)
             divisor = torch.sqrt(self.square, out=grad).add_(divisor)
             weights.addcmul_(self.mean / divisor, rate)
-        if self.l1 is not None:
+        if self.kinks:
             # The proximal step, in the same metric as the gradient's.
-            reach = self.l1 * rate / divisor
-            weights.sub_(weights.clamp(reach, -reach))
+            weights.copy_(self.kinks.prox(weights, -rate / divisor))
         if self.average is not None:
             self.average.lerp_(weights, average_blend)
 

@@ -9,6 +9,33 @@ import torch
 from .._data.matrix import Matrix
 from .._data.targets import Targets
 from .._modules.network import Network
+from .._problem.penalty import Penalty
+
+# The weights, their start, best, average and a spare; the gradient, its parts and two moments.
+COPIES_OF_WEIGHTS = 10
+
+
+def batches(batch_size: int, n_rows: int) -> tuple[int, int]:
+    """Rows per batch, and batches per epoch. A `batch_size` of -1 is full batch."""
+    size = n_rows if batch_size == -1 else min(batch_size, n_rows)
+    return size, -(-n_rows // size)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The size of one model."""
+
+    n_members: int
+    n_parameters: int  # per member
+    row_cells: int  # activations per row and member
+
+    def n_bytes(self, batch_rows: int) -> float:
+        cells = COPIES_OF_WEIGHTS * self.n_parameters + 5 * self.row_cells * batch_rows
+        return 4.0 * self.n_members * cells
+
+    def flops(self, n_rows: int) -> float:
+        """Of training on so many rows."""
+        return 6.0 * self.n_members * self.n_parameters * n_rows
 
 
 @dataclass(frozen=True)
@@ -30,14 +57,14 @@ class Plan:
 class Setting:
     """What may differ between models that train together.
 
-    The penalties and `rate_factor` are numbers, or have one value per parameter.
+    The penalty's fields and `rate_factor` are numbers, or have one value per parameter.
     """
 
     lr: float
     momentum: float
-    weight_decay: Any
+    weight_decay: float = 0.0  # decoupled from the gradient, as in AdamW
+    penalty: Penalty = field(default_factory=Penalty)
     dropout: float = 0.0
-    l1: Any = 0.0
     rate_factor: Any = 1.0
 
 

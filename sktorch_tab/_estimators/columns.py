@@ -1,0 +1,45 @@
+"""The columns that a fit records, and that all later input must match."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from .._data.matrix import column_names
+from .state import State
+
+S = TypeVar("S", bound=State)
+
+
+def with_columns(estimator: Any, state: S, X: Any, n_columns: int) -> S:
+    """Record X's columns in a new `state`. One that the estimator has fitted must match them."""
+    if state.n_features_in_ is not None:
+        check_columns(estimator, X, n_columns)
+        return state
+    names = labels = None
+    if (columns := column_names(X)) is not None:
+        validate_data(recorder := BaseEstimator(), X, skip_check_array=True)
+        names = getattr(recorder, "feature_names_in_", None)
+        labels = [str(label) for label in columns] if names is None else None
+    return replace(state, n_features_in_=n_columns, feature_names_in_=names, _column_labels_=labels)
+
+
+def check_columns(estimator: Any, X: Any, n_columns: int) -> None:
+    """Require the columns of the fit, in their order. Coefficients set by hand have none."""
+    columns, names = column_names(X), estimator._names
+    if columns == names and n_columns == getattr(estimator, "n_features_in_", n_columns):
+        return
+    # scikit-learn's own check is too slow for every one-row call, but words the errors.
+    described = sp.coo_array((1, n_columns)) if columns is None else X
+    validate_data(estimator, described, reset=False, skip_check_array=True)
+    if columns is None or names is not None:
+        return
+    # Frames whose labels are numbers have no feature names, but can be reordered too.
+    labels = [str(label) for label in columns]
+    fitted = getattr(estimator, "_column_labels_", labels)
+    # Columns 0, 1, 2... are those of an array, and say nothing unless fit had the same ones.
+    unlabelled = columns == list(range(len(columns))) and set(labels) != set(fitted)
+    if not unlabelled and any(a != b and a in fitted for a, b in zip(labels, fitted)):
+        raise ValueError("The columns of X must be in the same order as they were in fit.")

@@ -1,0 +1,112 @@
+"""From a linear estimator's parameters to the exact solver, and from its solutions to states."""
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._data.device import CPU, choose_device, own_torch_modes, require_memory
+from .._data.matrix import Matrix, column_label, comes_from, count_stored
+from .._data.rows import LocalRows, Rows
+from .._data.targets import Targets
+from .._problem.loss import loss_of
+from .._problem.objective import Intercept
+from .._problem.penalty import Penalty
+from .._solvers.certificate import Solution
+from .._solvers.costs import job_size
+from .._solvers.solve import Coefficients, Report, Solver
+from .batch import Fit, FitInput, attempt
+from .columns import with_columns
+from .linear import LinearClassifier, LinearState
+from .parameters import given
+
+GAP_PER_SQUARED_TOL = 10
+
+
+def read_rows(model: LinearClassifier, state: Any, data: FitInput) -> tuple[Any, Rows]:
+    if not comes_from(data.X, "dask"):
+        state, X, targets = model._read_training(state, data)
+        return state, local_rows(X, targets, model.device)
+    from .._data.dask_rows import DaskRows
+
+    rows = DaskRows(data.X, data.y, data.sample_weight, model.class_weight, model.device)
+    state = with_columns(model, state, rows.header, rows.n_columns)
+    return model._with_classes(state, rows.classes), rows
+
+
+def local_rows(X: Matrix, targets: Targets, device: Any) -> Rows:
+    flops, n_bytes = job_size(count_stored(X), X.shape[1], loss_of(targets).n_logits)
+    require_memory(n_bytes, CPU, "Use fewer columns or classes.")
+    return LocalRows(X, targets, choose_device(device, X, flops, n_bytes))
+
+
+def intercept_of(model: LinearClassifier) -> Intercept:
+    scaling = given(model.intercept_scaling, 1) if model.solver == "liblinear" else None
+    return Intercept(model.fit_intercept, scaling)
+
+
+def solver_name(model: LinearClassifier) -> str:
+    return "exact" if model.solver == "auto" else model.solver
+
+
+def solve(
+    model: LinearClassifier,
+    state: Any,
+    rows: Rows,
+    penalties: Sequence[Penalty],
+    start: Coefficients | None = None,
+    report: Report | None = None,
+    goal: float | None = None,
+) -> list[Any]:
+    """The fitted state under each penalty, within a relative gap of `goal` or what `tol` says."""
+    goal = goal or GAP_PER_SQUARED_TOL * model.tol**2
+    solver = Solver(rows, state.names, intercept_of(model), penalties, goal, model.max_iter)
+    moments = solver.objective.moments
+    state = replace(state.with_moments(moments, rows), device_=str(rows.device))
+    single = model._keeps_float32(rows, moments)
+    solutions = solver.solve(start, report)
+    return [_keep(model, state, each.in_float32() if single else each) for each in solutions]
+
+
+def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]:
+    """`Batchable._fit_many` along one path of penalties for each data set."""
+
+    def solve_path(each: FitInput) -> list[Any]:
+        with own_torch_modes():
+            state, rows = models[0]._read_exact(LinearState(), each)
+            penalties = [model._penalty(rows.totals.sum()) for model in models]
+            return solve(models[0], state, rows, penalties)
+
+    for index, each in enumerate(data):
+        began, states = time.perf_counter(), attempt(solve_path, each)
+        seconds = (time.perf_counter() - began) / len(models)
+        for candidate, model in enumerate(models):
+            fitted = states if isinstance(states, Exception) else model._with(states[candidate])
+            yield Fit(candidate, index, fitted, seconds)
+
+
+def _keep(model: LinearClassifier, state: LinearState, solution: Solution) -> LinearState:
+    proof = solution.certificate
+    if solution.gave_up:
+        columns = ", ".join(column_label(state.names, index) for index in proof.unsettled_columns())
+        warnings.warn(
+            f"{'The exact solver' if model.solver == 'auto' else model.solver} failed to converge "
+            f"in max_iter={model.max_iter} iterations: the relative gap to the optimum is only "
+            f"proven to be at most {proof.gap:.1e}. Least settled: {columns or 'the intercept'}. "
+            "Increase the number of iterations or strengthen the penalty, and check those columns "
+            "for near copies and for huge codes that stand for missing values.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return replace(
+        state,
+        coef_=np.array(solution.coef, order="C"),
+        intercept_=solution.intercept,
+        n_iter_=np.array([solution.n_iter], np.int32),
+        dual_gap_=float(proof.gap),
+        solver_=solver_name(model),
+    )

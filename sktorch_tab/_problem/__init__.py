@@ -1,0 +1,1 @@
+"""The function to minimise: the loss and the penalty, and their derivatives on rows of data."""

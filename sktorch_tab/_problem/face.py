@@ -1,0 +1,111 @@
+"""The parameters that a step may move, among which the objective is smooth."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .objective import Objective, Point
+from .penalty import Penalty
+
+# So many parameters may leave a kink in one step, or as many as are free already.
+MIN_RELEASED = 128
+
+
+@dataclass(frozen=True)
+class Face:
+    """Some `columns` of the parameters, the last always among them, and their `free` entries."""
+
+    columns: np.ndarray
+    free: np.ndarray  # (logits, len(columns))
+    penalty: Penalty  # on all columns
+
+    @classmethod
+    def of(cls, free: np.ndarray, penalty: Penalty) -> "Face":
+        """From a mask of all the parameters."""
+        columns = np.append(np.flatnonzero(free[:, :-1].any(0)), free.shape[1] - 1)
+        return cls(columns, free[:, columns], penalty)
+
+    @cached_property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.free))
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return len(self.columns) == len(self.penalty.l2)
+
+    @cached_property
+    def l2(self) -> np.ndarray:
+        return self.take(self.penalty.l2)
+
+    @cached_property
+    def shiftable(self) -> np.ndarray:
+        """Smooth columns that are free in all classes. A step's shift of them is immaterial.
+
+        Each step is followed by `Penalty.best_shift`, so only its spread over classes is penalised.
+        """
+        return ~self.take(self.penalty.kinked) & self.free.all(0) & (len(self.free) > 1)
+
+    def penalty_times(self, step: np.ndarray) -> np.ndarray:
+        """The penalty's Hessian times a step."""
+        return self.l2 * (step if len(step) == 1 else step - step.mean(0) * self.shiftable)
+
+    def take(self, values: np.ndarray) -> np.ndarray:
+        return values if self.is_whole else values.take(self.columns, axis=-1)
+
+    def expand(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `take`, with zeros in the other columns."""
+        if self.is_whole:
+            return values
+        whole = np.zeros((len(values), len(self.penalty.l2)))
+        whole[:, self.columns] = values
+        return whole
+
+    def room(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """How far down and up each parameter can move before it meets a kink."""
+        theta, penalty = self.take(point.theta), Penalty(*map(self.take, self.penalty.fields))
+        low, high = penalty.smooth_piece(theta, self.take(point.slope))
+        return low - theta, high - theta
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        """The inverse of `values[free]`, with zeros in the other entries."""
+        values = np.zeros(self.free.shape)
+        values[self.free] = packed
+        return values
+
+    def holds(self, point: Point, step: np.ndarray) -> bool:
+        """Whether `step` crosses no kink, up to rounding."""
+        return self.penalty.is_smooth or first_kink(step, *self.room(point))[1] > 1 - 1e-12
+
+    def equals(self, other: "Face") -> bool:
+        return np.array_equal(self.columns, other.columns) and np.array_equal(self.free, other.free)
+
+
+def choose_face(objective: Objective, point: Point) -> Face:
+    """The parameters between kinks, and those at a kink that are pushed off it the hardest."""
+    penalty, theta = objective.penalty, point.theta
+    if penalty.is_smooth:
+        return Face.of(np.tile(~penalty.fixed, (len(theta), 1)), penalty)
+    free = (theta > penalty.low) & (theta < penalty.high) & ((theta != 0) | (penalty.l1 == 0))
+    pushed = np.flatnonzero(~free & (point.slope != 0))
+    if len(pushed) > (limit := max(MIN_RELEASED, int(free.sum()))):
+        kkt_violation = np.abs(point.slope.flat[pushed]) / objective.scale[pushed % theta.shape[1]]
+        pushed = pushed[np.argpartition(kkt_violation, -limit)[-limit:]]
+    at_kink = ~free
+    free.flat[pushed] = True
+    if len(theta) > 1:
+        # With every class free, a column could shift at no loss. `best_shift` makes that move.
+        whole = np.flatnonzero(free.all(0) & at_kink.any(0))
+        held = np.where(at_kink[:, whole], np.abs(point.slope[:, whole]), np.inf).argmin(0)
+        free[held, whole] = False
+    return Face.of(free, penalty)
+
+
+def first_kink(step: np.ndarray, down: np.ndarray, up: np.ndarray) -> tuple[int, float]:
+    """The index of the first parameter to run out of room, or -1, and the share of `step`."""
+    crossing = np.flatnonzero((step < down) | (step > up))
+    if not len(crossing):
+        return -1, 1.0
+    moves = step.flat[crossing]
+    shares = np.where(moves < 0, down.flat[crossing], up.flat[crossing]) / moves
+    return int(crossing[shares.argmin()]), max(float(shares.min()), 0.0)

@@ -1,0 +1,175 @@
+"""The Hessian of the mean loss on a face: as a matrix, or as products with vectors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from .._data.blocks import Block, SparseBlock
+from .._data.products import gram
+from .face import Face
+from .objective import Objective, new_key, times
+from .sample import Sampling, block_sample
+
+CHUNK_CELLS = 2**19
+MIN_CHUNK_ROWS = 1024
+
+
+class HessianRequest(NamedTuple):
+    sampling: Sampling
+    columns: np.ndarray | None  # None for all
+    center: np.ndarray  # of those columns
+    free: np.ndarray  # (logits, columns + 1)
+
+
+class Hessian(NamedTuple):
+    """Of the free parameters in their flat order, with intercepts for columns less `center`."""
+
+    matrix: np.ndarray
+    center: np.ndarray
+    mean_curvature: np.ndarray  # of each logit, (logits, 1)
+    sampling: Sampling
+
+    def times(self, step: np.ndarray, face: Face) -> np.ndarray:
+        """The product with a step on the face, for the columns as they are."""
+        centered = step.copy()
+        centered[:, -1] += times(step, self.center)
+        product = face.unpack(times(self.matrix, centered[face.free]))
+        return (product + product[:, -1:] * self.center) * face.free
+
+
+def compute_hessian(objective: Objective, face: Face, sampling: Sampling) -> Hessian:
+    center = face.take(objective.center).copy()
+    columns = None if face.is_whole else face.columns[:-1]
+    request = HessianRequest(sampling, columns, center[:-1], face.free)
+    matrix, mean_curvature = objective.rows.mean(_hessian_terms, request)
+    if objective.intercept.is_free:
+        objective.center[face.columns] += _center_drift(matrix, face)
+    return Hessian(matrix, center, mean_curvature, sampling)
+
+
+def _center_drift(matrix: np.ndarray, face: Face) -> np.ndarray:
+    """Each column's curvature-weighted mean, where that dwarfs its spread.
+
+    An outlier drags the plain mean far from the other rows, and in time loses its curvature.
+    """
+    diagonal = matrix.diagonal()
+    if (
+        len(face.free) == 1
+        and not (matrix[-1, :-1] ** 2 > 0.99 * diagonal[-1] * diagonal[:-1]).any()
+    ):
+        return np.zeros(1)
+    classes, columns = np.nonzero(face.free)
+    intercepts = np.flatnonzero(columns == len(face.columns) - 1)[classes]
+    weight, total, square = (
+        np.bincount(columns, terms)
+        for terms in (
+            matrix.diagonal()[intercepts],
+            matrix[np.arange(len(matrix)), intercepts],
+            matrix.diagonal(),
+        )
+    )
+    mean = total / np.maximum(weight, 1e-300)
+    mean[-1] = 0
+    return mean * (mean * total > 0.99 * square)
+
+
+def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
+    sample = block_sample(block, request.sampling)
+    drawn, n_rows = sample.block, sample.residuals.shape[1]
+    variance = sample.loss.variance(sample.residuals)
+    row_values = [variance := sample.boosted(drawn.weighted(variance))]
+    curvature = variance.sum(1, keepdim=True)
+    if len(variance) > 1:
+        weights = sample.boosted(drawn.weighted(torch.ones_like(variance[:1])))
+        row_values.append(sample.proba * weights.sqrt_())
+    part = drawn.with_columns(request.columns)
+    if isinstance(part, SparseBlock) and part.is_thin:
+        features = part.sparse_features(request.center)
+        arrays = (values.cpu().numpy() for values in row_values)
+        return [_sparse_hessian(features, request.free, *arrays), curvature]
+    size = max(CHUNK_CELLS // (int(request.free.sum()) + 1) // 64 * 64, MIN_CHUNK_ROWS)
+    total: Any = 0
+    for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
+        features = part.features(rows, request.center)
+        total += _dense_hessian(features, request.free, *(v[:, rows] for v in row_values))
+    return [total, curvature]
+
+
+def _dense_hessian(
+    features: Tensor, free: np.ndarray, variance: Tensor, roots: Tensor | None = None
+) -> Tensor:
+    """From features (columns + 1, rows), and p(1 - p) and p with the rows' weights in them."""
+    if roots is None:
+        features = features[: np.count_nonzero(free)]
+        return gram(features * variance, features)
+    features = features.contiguous()
+    classes, columns = (torch.from_numpy(i).to(features.device) for i in np.nonzero(free))
+
+    def per_parameter(values: Tensor) -> Tensor:
+        if free.all():
+            return (values[:, None] * features).flatten(0, 1)
+        return values.index_select(0, classes).mul_(features.index_select(0, columns))
+
+    # Each class's own block comes from p(1 - p) directly, since p - p² would cancel.
+    own, outer = per_parameter(variance) @ features.T, per_parameter(roots)
+    return torch.where(classes[:, None] == classes, own[:, columns], gram(outer, outer).neg_())
+
+
+def _sparse_hessian(
+    features: sp.csr_array, free: np.ndarray, variance: np.ndarray, roots: np.ndarray | None = None
+) -> Tensor:
+    """`_dense_hessian` for features that are mostly zero."""
+    classes, columns = np.nonzero(free)
+
+    def per_parameter(values: np.ndarray) -> sp.csr_array:
+        scaled = features[columns]
+        scaled.data *= values[classes.repeat(np.diff(scaled.indptr)), scaled.indices]
+        return scaled
+
+    own = (per_parameter(variance) @ features.T).toarray()[:, columns]
+    if roots is not None:
+        outer = per_parameter(roots)
+        own = np.where(classes[:, None] == classes, own, -(outer @ outer.T).toarray())
+    return torch.from_numpy(own)
+
+
+class _Product(NamedTuple):
+    sampling: Sampling
+    columns: np.ndarray | None  # None for all
+    key: int
+
+    def part_of(self, block: Block) -> Block:
+        if self.columns is None:
+            return block
+        return block.cached("face", self.key, lambda: block.with_columns(self.columns))
+
+
+def _product_terms(block: Block, product: _Product, direction: Tensor) -> list[Tensor]:
+    sample, part = block_sample(block, product.sampling), product.part_of(block)
+    change = sample.loss.curvature(sample.proba, sample.target, part.logits(direction))
+    return [part.gradient(block.weighted(change))]
+
+
+def _diagonal_terms(block: Block, product: _Product) -> list[Tensor]:
+    sample, part = block_sample(block, product.sampling), product.part_of(block)
+    variance = block.weighted(sample.loss.variance(sample.residuals))
+    return [part.gradient(variance), part.mapped("square").gradient(variance)]
+
+
+class HessianOperator:
+    """The Hessian of all rows, never formed. Each call is a pass over the face's columns."""
+
+    def __init__(self, objective: Objective, face: Face, sampling: Sampling) -> None:
+        self.objective = objective
+        self.product = _Product(sampling, None if face.is_whole else face.columns[:-1], new_key())
+
+    def times(self, direction: np.ndarray) -> np.ndarray:
+        objective = self.objective
+        return objective.rows.mean(_product_terms, self.product, objective.tensor(direction))[0]
+
+    def column_sums(self) -> list[np.ndarray]:
+        """Curvature-weighted means of the values, and of their squares, which is the diagonal."""
+        return self.objective.rows.mean(_diagonal_terms, self.product)

@@ -1,0 +1,253 @@
+"""The log loss: its link, value, gradient, curvature and dual.
+
+Tensors are laid out (..., logits, rows), and class codes (..., 1, rows). Predictions are NumPy
+arrays (rows, logits), since the threads of NumPy's and torch's matrix libraries slow each other.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, softplus, threshold
+
+from .._data.targets import Targets
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    """One form of the log loss."""
+
+    n_classes: int
+
+    @property
+    @abstractmethod
+    def n_logits(self) -> int: ...
+
+    @abstractmethod
+    def link(self, log_proba: Tensor) -> Tensor:
+        """Logits from log probabilities (..., classes, rows)."""
+
+    @abstractmethod
+    def log_proba(self, logits: Tensor) -> Tensor:
+        """Log probabilities (..., classes, rows)."""
+
+    @abstractmethod
+    def mean(self, logits: Tensor) -> Tensor:
+        """The expected `indicators`. Their difference is the gradient of the loss."""
+
+    @abstractmethod
+    def indicators(self, codes: Tensor) -> Tensor:
+        """The labels as float32 zeros and ones, in the shape of the logits."""
+
+    @abstractmethod
+    def score(self, logits: Tensor, indicators: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and whether its own class is strictly the most probable."""
+
+    @abstractmethod
+    def target(self, codes: Tensor, dtype: torch.dtype) -> Tensor:
+        """Codes (1, rows) in the form that the exact solver's methods, below, take."""
+
+    @abstractmethod
+    def evaluate(self, logits: Tensor, target: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        """Each row's loss and residuals, p - y, exact even where they are tiny.
+
+        Probabilities below `floor` count as zero. `logits` is overwritten.
+        """
+
+    @abstractmethod
+    def proba(self, residuals: Tensor, target: Tensor) -> Tensor:
+        """The probabilities behind some residuals."""
+
+    def variance(self, residuals: Tensor) -> Tensor:
+        """The diagonal of each row's Hessian, p(1 - p). The other entries are -p p'."""
+        return residuals.abs().addcmul_(residuals, residuals, value=-1).clamp_(min=0)
+
+    @abstractmethod
+    def curvature(self, proba: Tensor, target: Tensor, change: Tensor) -> Tensor:
+        """Each row's Hessian times a `change` of its logits, which is overwritten."""
+
+    @abstractmethod
+    def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
+        """Cut a `change` of the probabilities p to at most half of each, for q = p + change.
+
+        Also returns a bound on each row's KL(q, p), which is the gap
+        between the loss and the lower bound that its conjugate gives at q.
+        """
+
+    @abstractmethod
+    def predict_codes(self, logits: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def predict_proba(self, logits: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def predict_log_proba(self, logits: np.ndarray) -> np.ndarray: ...
+
+    def decision_function(self, logits: np.ndarray) -> np.ndarray:
+        """The logits in the shape of scikit-learn's `decision_function`."""
+        return logits
+
+    def base_rates(self, totals: np.ndarray, n_rows: int) -> np.ndarray:
+        """Logits of the classes' shares of the weight. An absent class gets less than one row's."""
+        logs = np.log(np.where(totals > 0, totals / totals.sum(), 1 / (n_rows + 1)))
+        return self.link(torch.from_numpy(logs[:, None] - logs.mean())).numpy()[:, 0]
+
+
+class BinaryLoss(Loss):
+    """One logit, the log odds of the second class.
+
+    `proba` gives the probability of the wrong class. It has the same curvature as that of the
+    right one, and keeps its digits when it is small.
+    """
+
+    n_logits = 1
+
+    def link(self, log_proba: Tensor) -> Tensor:
+        return log_proba.diff(dim=-2)
+
+    def log_proba(self, logits: Tensor) -> Tensor:
+        return logsigmoid(torch.cat([-logits, logits], dim=-2))
+
+    def mean(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def indicators(self, codes: Tensor) -> Tensor:
+        return codes.to(torch.float32)
+
+    def score(self, logits: Tensor, indicators: Tensor) -> tuple[Tensor, Tensor]:
+        wrong = logits * self.target(indicators, logits.dtype)
+        return softplus(wrong), wrong < 0
+
+    def target(self, codes: Tensor, dtype: torch.dtype) -> Tensor:
+        """+1 for the first class and -1 for the second: the sign of the wrong class's logit."""
+        return 1 - 2 * codes.to(dtype)
+
+    def evaluate(self, logits: Tensor, target: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        wrong = logits.mul_(target)
+        # The bounds keep exp from the slow ends of its range.
+        odds = threshold(wrong.clamp(math.log(floor) - 1, 40).exp_(), floor, 0, inplace=True)
+        return torch.maximum(wrong, odds.log1p()), odds.div_(odds + 1).mul_(target)
+
+    def proba(self, residuals: Tensor, target: Tensor) -> Tensor:
+        return residuals.abs()
+
+    def curvature(self, proba: Tensor, target: Tensor, change: Tensor) -> Tensor:
+        return change.mul_(torch.addcmul(proba, proba, proba, value=-1))
+
+    def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
+        room = torch.minimum(proba, 1 - proba).mul_(0.5)
+        change = change.clamp_(-room, room)
+        return change, _divergence(change, torch.addcmul(proba, proba, proba, value=-1))
+
+    def decision_function(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 0]
+
+    def predict_codes(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 0] > 0
+
+    def predict_proba(self, logits: np.ndarray) -> np.ndarray:
+        proba = np.empty((len(logits), 2), logits.dtype)
+        # The bound keeps exp from overflowing.
+        odds_against = np.exp(np.minimum(-logits[:, 0], 80 if logits.itemsize == 4 else 700))
+        np.divide(1, 1 + odds_against, out=proba[:, 1])
+        np.multiply(odds_against, proba[:, 1], out=proba[:, 0])
+        return proba
+
+    def predict_log_proba(self, logits: np.ndarray) -> np.ndarray:
+        margin = logits[:, 0]
+        shared = np.log1p(np.exp(-np.abs(margin)))
+        return np.stack([np.minimum(-margin, 0) - shared, np.minimum(margin, 0) - shared], axis=1)
+
+
+class MultinomialLoss(Loss):
+    """A logit for each class. Adding one number to all of a row's logits changes nothing."""
+
+    @property
+    def n_logits(self) -> int:
+        return self.n_classes
+
+    def link(self, log_proba: Tensor) -> Tensor:
+        return log_proba
+
+    def log_proba(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(-2)
+
+    def mean(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-2)
+
+    def indicators(self, codes: Tensor) -> Tensor:
+        shape = (*codes.shape[:-2], self.n_classes, codes.shape[-1])
+        return codes.new_zeros(shape, dtype=torch.float32).scatter_(-2, codes, 1.0)
+
+    def score(self, logits: Tensor, indicators: Tensor) -> tuple[Tensor, Tensor]:
+        leads = logits - (logits * indicators).sum(-2, keepdim=True)
+        return leads.logsumexp(-2, keepdim=True), (leads - indicators).amax(-2, keepdim=True) < 0
+
+    def target(self, codes: Tensor, dtype: torch.dtype) -> Tensor:
+        """The position of each row's own class among the flattened logits."""
+        return codes * codes.shape[1] + torch.arange(codes.shape[1], device=codes.device)
+
+    def evaluate(self, logits: Tensor, target: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        own_lead = logits.sub_(logits.amax(0)).take(target)
+        odds = threshold(logits.clamp_(min=math.log(floor) - 1).exp_(), floor, 0, inplace=True)
+        # The sum over the other classes keeps its digits, where 1 - p would not.
+        own = odds.take(target)
+        wrong = odds.view(-1).index_fill_(0, target[0], 0).view_as(odds).sum(0, keepdim=True)
+        values = (own - 1).add_(wrong).log1p_().sub_(own_lead)
+        odds.view(-1).scatter_(0, target[0], -wrong[0])
+        return values, odds.div_(own.add_(wrong))
+
+    def proba(self, residuals: Tensor, target: Tensor) -> Tensor:
+        own = residuals.take(target).add_(1).clamp_(min=0)
+        return residuals.view(-1).scatter(0, target[0], own[0]).view_as(residuals)
+
+    def curvature(self, proba: Tensor, target: Tensor, change: Tensor) -> Tensor:
+        # Measured from the row's own class, the two terms do not cancel when that is certain.
+        scaled = change.sub_(change.take(target)).mul_(proba)
+        return scaled.addcmul_(proba, scaled.sum(-2, keepdim=True), value=-1)
+
+    def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
+        cut = change.clamp(-0.5 * proba, 0.5 * proba)
+        excess = (cut - change).sum(-2, keepdim=True)
+        change = cut.addcmul_(proba, excess, value=-1).div_(1 + excess)
+        return change, _divergence(change, proba).sum(-2, keepdim=True)
+
+    def predict_codes(self, logits: np.ndarray) -> np.ndarray:
+        return logits.argmax(axis=1)
+
+    def predict_proba(self, logits: np.ndarray) -> np.ndarray:
+        logits -= logits.max(axis=1, keepdims=True)
+        np.exp(logits, out=logits)
+        logits /= logits.sum(axis=1, keepdims=True)
+        return logits
+
+    def predict_log_proba(self, logits: np.ndarray) -> np.ndarray:
+        logits -= logits.max(axis=1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        return logits
+
+
+def _divergence(change: Tensor, expected: Tensor) -> Tensor:
+    """KL divergence is at most 0.7 of chi-squared, while each probability keeps a third."""
+    return (change / expected.clamp(min=torch.finfo(change.dtype).tiny)).mul_(change).mul_(0.7)
+
+
+@cache
+def log_loss(n_classes: int) -> Loss:
+    return BinaryLoss(2) if n_classes == 2 else MultinomialLoss(n_classes)
+
+
+def loss_of(targets: Targets) -> Loss:
+    return log_loss(len(targets.classes))
+
+
+def base_rates(targets: Targets) -> np.ndarray:
+    return loss_of(targets).base_rates(targets.totals, len(targets.weighted_rows))
+
+
+def loss_of_logits(n_logits: int) -> Loss:
+    return log_loss(max(n_logits, 2))

@@ -1,0 +1,166 @@
+"""The mean loss of some rows as a function of the parameters, one pass at a time."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.blocks import Block
+from .._data.moments import Moments
+from .._data.rows import Rows
+from .loss import Loss, log_loss
+from .penalty import Penalty
+
+# Smaller probabilities count as zero, which keeps slow denormal floats out of the products.
+PROBABILITY_FLOOR = {torch.float32: 1e-13, torch.float64: 1e-80}
+# NumPy's BLAS is the quickest for small products. Larger ones it would give to threads of its own,
+# which fight with torch's.
+SERIAL_CELLS = 4096
+new_key = itertools.count().__next__
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.vdot(a, b) if a.size < SERIAL_CELLS else np.einsum("i,i", a.ravel(), b.ravel()))
+
+
+def times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    if matrix.size < SERIAL_CELLS:
+        return matrix.dot(vector)
+    return torch.from_numpy(matrix).mv(torch.from_numpy(vector)).numpy()
+
+
+class Intercept(NamedTuple):
+    is_fitted: bool
+    scaling: float | None = None  # as in liblinear: the value of a column that is penalised too
+
+    @property
+    def is_free(self) -> bool:
+        return self.is_fitted and self.scaling is None
+
+
+class Position(NamedTuple):
+    """What a block needs to work out its residuals. It keeps the last ones under `key`."""
+
+    loss: Loss
+    theta: Tensor
+    floor: float
+    key: int
+
+
+def block_target(block: Block, loss: Loss) -> Tensor:
+    return block.cached("target", None, lambda: loss.target(block.codes, block.dtype))
+
+
+def _evaluate(block: Block, at: Position) -> tuple[Tensor, ...]:
+    return at.loss.evaluate(block.logits(at.theta), block_target(block, at.loss), at.floor)
+
+
+def block_residuals(block: Block, at: Position) -> Tensor:
+    return block.cached("residuals", at.key, lambda: _evaluate(block, at)[1])
+
+
+def _gradient_terms(block: Block, at: Position) -> list[Tensor]:
+    values, residuals = _evaluate(block, at)
+    block.cached("residuals", at.key, lambda: residuals)
+    return [block.weighted(values).sum(), block.gradient(block.weighted(residuals))]
+
+
+@dataclass(frozen=True)
+class Point:
+    """Parameters (logits, columns + 1) with the intercepts last, and the objective there."""
+
+    theta: np.ndarray
+    position: Position
+    loss: float
+    gradient: np.ndarray  # of the loss alone
+    value: float  # with the penalty
+    slope: np.ndarray  # the smallest subgradient of `value`
+
+    def moved(self, theta: np.ndarray, gradient: np.ndarray, penalty: Penalty) -> "Point":
+        """A point that only a model has reached, with the gradient that the model expects."""
+        return replace(self, theta=theta, gradient=gradient, slope=penalty.slope(theta, gradient))
+
+
+def _point(
+    theta: np.ndarray, position: Position, loss: float, gradient: np.ndarray, penalty: Penalty
+) -> Point:
+    value, slope = loss + penalty.value(theta), penalty.slope(theta, gradient)
+    return Point(theta, position, loss, gradient, value, slope)
+
+
+class Objective:
+    """Coefficients are in the user's units. Intercepts are those of the rows less their shift."""
+
+    def __init__(self, rows: Rows, moments: Moments, intercept: Intercept) -> None:
+        self.rows, self.moments, self.intercept = rows, moments, intercept
+        self.loss = log_loss(len(rows.totals))
+        self.shape = (self.loss.n_logits, rows.n_columns + 1)
+        self.shift = np.zeros(self.shape[1])
+        self.shift[:-1] = 0 if rows.shift is None else rows.shift
+        center, scale = moments.standardization(self.intercept.is_free)
+        self.scale = np.append(scale, 1)
+        # Hessians are taken about this point, so that no column mimics the intercept.
+        self.center = np.append(center, 0) - self.shift
+        # A column says nothing if it is zero, or a constant that the intercept can stand in for.
+        constant = (moments.variance == 0) & ((moments.mean == 0) | self.intercept.is_free)
+        self.unused = np.append(constant, not intercept.is_fitted)
+        scale = np.append(np.where(constant, np.inf, scale), 1)
+        self.standardization = self.center.copy(), scale
+        self.set_penalty(Penalty())
+
+    def set_penalty(self, on_columns: Penalty) -> None:
+        l2, l1, low, high = fields = np.empty((4, self.shape[1]))
+        for field, given, free in zip(fields, on_columns.fields, Penalty().fields):
+            field[:-1], field[-1] = given, free
+        if scaling := self.intercept.scaling:
+            l2[-1], l1[-1] = l2[0] / scaling**2, l1[0] / scaling
+        low[self.unused] = high[self.unused] = np.clip(0, low, high)[self.unused]
+        self.penalty = Penalty(l2, l1, low, high)
+
+    def coefficients(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients (logits, columns) and intercepts (logits,) of the unshifted rows."""
+        intercept = theta[:, -1] - np.einsum("kj,j", theta, self.shift)
+        if len(theta) > 1 and self.intercept.is_free:
+            intercept -= intercept.mean()
+        return theta[:, :-1], intercept
+
+    def parameters(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        theta = np.empty(self.shape)
+        theta[:, :-1], theta[:, -1] = coef, intercept + np.einsum("kj,j", coef, self.shift[:-1])
+        return theta
+
+    def base_rates(self) -> np.ndarray:
+        """The best parameters without coefficients."""
+        theta = np.zeros(self.shape)
+        if self.intercept.is_free:
+            theta[:, -1] = self.loss.base_rates(self.rows.totals, self.rows.n_rows)
+        return theta
+
+    def start(self, theta: np.ndarray, known: Point | None = None) -> Point:
+        """The first point of a fit from `theta`, where the loss may be `known` already."""
+        penalty = self.penalty
+        moved = penalty.project(theta)
+        if known:
+            # A shift of all classes' coefficients leaves the loss as it was.
+            point = _point(moved, known.position, known.loss, known.gradient, penalty)
+        else:
+            point = self.evaluate(moved)
+        if point.value <= 1.01 * math.log(self.loss.n_classes):
+            return point
+        # A warm start that is worse than guessing is no help.
+        return self.evaluate(penalty.project(self.base_rates()))
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """Values in the precision of the blocks."""
+        return torch.from_numpy(values.astype(f"f{self.rows.dtype.itemsize}"))
+
+    def evaluate(self, theta: np.ndarray, floor: float | None = None) -> Point:
+        rows = self.rows
+        floor = floor or PROBABILITY_FLOOR[rows.dtype]
+        position = Position(self.loss, self.tensor(theta), floor, new_key())
+        loss, gradient = rows.mean(_gradient_terms, position)
+        return _point(theta, position, float(loss) + floor, gradient, self.penalty)

@@ -1,0 +1,97 @@
+"""The rows that stand for a block in a Hessian: all of them, or those that matter most."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.blocks import Block
+from .loss import Loss
+from .objective import Objective, Point, Position, block_residuals, block_target, dot
+
+# The part of a row's score that it has whatever its residual, beside a mean of 1 for the rest.
+UNIFORM_SHARE = 1.0
+MIN_ROWS_PER_BLOCK = 8
+
+
+class Sampling(NamedTuple):
+    """Where the curvature is taken, and how its rows are drawn. It needs no random numbers."""
+
+    at: Position
+    share: float  # of the rows
+    # Moving the probabilities this far towards the labels gives misclassified rows some curvature.
+    damping: float
+    center: np.ndarray  # these two standardise the rows
+    scale: np.ndarray
+
+
+def sampling_at(
+    objective: Objective, point: Point, share: float = 1.0, damping: float = 0.0
+) -> Sampling:
+    return Sampling(point.position, share, damping, *objective.standardization)
+
+
+class Sample:
+    def __init__(
+        self, block: Block, loss: Loss, residuals: Tensor, rows: Tensor | None, boost: Tensor | None
+    ) -> None:
+        """`rows` is None for all, or else each has a `boost` of 1 / its chance of being drawn."""
+        # A twin, so that the block's cache does not refer back to it and outlive the fit.
+        self.block = block.with_rows(rows)
+        self.loss, self.rows, self.boost = loss, rows, boost
+        self.residuals, self.target = (
+            self.take(residuals),
+            block_target(block if rows is None else self.block, loss),
+        )
+
+    @cached_property
+    def proba(self) -> Tensor:
+        return self.loss.proba(self.residuals, self.target)
+
+    def take(self, values: Tensor) -> Tensor:
+        return values if self.rows is None else values.index_select(1, self.rows)
+
+    def boosted(self, values: Tensor) -> Tensor:
+        return values if self.boost is None else values.mul_(self.boost)
+
+
+def block_sample(block: Block, sampling: Sampling) -> Sample:
+    return block.cached("sample", (sampling.at.key, sampling.share), lambda: _draw(block, sampling))
+
+
+def _draw(block: Block, sampling: Sampling) -> Sample:
+    """Draw rows in proportion to residual times squared norm, by systematic sampling."""
+    loss, residuals = sampling.at.loss, block_residuals(block, sampling.at)
+    residuals = residuals * (1 - sampling.damping) if sampling.damping else residuals
+    if sampling.share == 1:
+        return Sample(block, loss, residuals, None, None)
+    norms, mass = _row_norms(block, sampling)
+    sizes = block.weighted(residuals.abs())
+    # Each class counts alike, however little curvature it has.
+    class_factors = sizes.sum(1).add_(1e-30).reciprocal_().mul_(len(norms) / len(sizes))
+    score = (class_factors @ sizes).add_(UNIFORM_SHARE).mul_(norms)
+    quota = max(sampling.share * mass, MIN_ROWS_PER_BLOCK)
+    chance = score.mul_(quota / float(score.sum())).clamp_(max=1)
+    # A row is taken where the running total passes a half.
+    passed = chance.cumsum(0, dtype=torch.float64)
+    marks = torch.arange(0.5, float(passed[-1]), dtype=torch.float64, device=block.device)
+    rows = torch.searchsorted(passed, marks)
+    return Sample(block, loss, residuals, rows, chance.index_select(0, rows).reciprocal_())
+
+
+def _row_norms(block: Block, sampling: Sampling) -> tuple[Tensor, float]:
+    """Mean squares of the standardised rows, and their sum. Rare categories stand out by them."""
+    if "norms" not in block.memo:
+        center, weights = sampling.center, sampling.scale**-2.0
+        weights /= np.count_nonzero(weights)
+        linear = np.append(-2 * (center * weights)[:-1], dot(center * weights, center))
+        of_squares, of_values = (
+            torch.from_numpy(v[None]).to(block.dtype) for v in (weights, linear)
+        )
+        norms = block.mapped("square").logits(of_squares)[0]
+        if center.any():
+            norms.add_(block.logits(of_values)[0]).clamp_(min=weights[-1])
+        block.memo["norms"] = norms, float(block.weighted(norms).sum())
+    return block.memo["norms"]

@@ -1,0 +1,44 @@
+"""Fit a group of candidates on some folds: as one job if they can share it, or one by one."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+
+from .._estimators.batch import Batchable, FitInput, Sharing, attempt
+from .folds import FoldData
+
+
+@dataclass
+class Fitted:
+    candidate: int
+    fold: FoldData
+    model: Any  # the exception, if the fit failed
+    seconds: float
+
+
+def sharing_of(model: Any) -> Sharing | None:
+    try:
+        return model._sharing() if isinstance(model, Batchable) else None
+    except ValueError:
+        return None  # invalid parameters fail in a fit of their own, as `error_score` says
+
+
+def fit_group(
+    is_shared: bool, models: dict[int, Any], folds: Sequence[FoldData]
+) -> Iterator[Fitted]:
+    if not is_shared:
+        yield from (_fit_alone(*item, fold) for fold in folds for item in models.items())
+        return
+    numbers, candidates = list(models), list(models.values())
+    data = [FitInput(fold.fit.X, fold.fit.y, **fold.fit.metadata) for fold in folds]
+    for fit in candidates[0]._fit_many(candidates, data, folds[0].explain):
+        yield Fitted(numbers[fit.candidate], folds[fit.data], fit.model, fit.seconds)
+
+
+def _fit_alone(candidate: int, model: Any, fold: FoldData) -> Fitted:
+    began = time.perf_counter()
+    fitted = attempt(clone(model).fit, fold.fit.X, fold.fit.y, **fold.fit.metadata)
+    return Fitted(candidate, fold, fitted, time.perf_counter() - began)

@@ -1,0 +1,42 @@
+"""L-BFGS steps that start from a guessed diagonal, for smooth problems too wide for a Hessian."""
+
+import numpy as np
+
+from .._problem.face import Face
+from .._problem.objective import Objective, Point, dot, times
+from .lbfgs import Corrections
+from .model import Model
+
+
+class DiagonalLBFGS(Model):
+    tightness = 0.03  # it overrates the curvature of the directions that it has not explored
+
+    def __init__(self, objective: Objective, face: Face, max_passes: float) -> None:
+        self.face, self.max_passes, self.corrections = face, max_passes, Corrections()
+        rows, moments, is_free = objective.rows, objective.moments, objective.intercept.is_free
+        shares = rows.totals / rows.totals.sum()
+        self.mean_curvature = np.full((len(face.free), 1), (shares * (1 - shares)).mean() / 2)
+        self.center = face.take(np.append(moments.mean, 0) - objective.shift) * is_free
+        squares = face.take(np.append(moments.variance + moments.mean**2 * (not is_free), 1))
+        self.magnitude = np.sqrt(self.mean_curvature * (squares + self.center**2))
+        curvature, l2 = self.mean_curvature[0] * squares, face.l2
+        if rows.n_rows < len(l2) - 1 and l2[:-1].all():
+            # The loss curves only as many directions as there are rows; the penalty sets the rest.
+            middle = rows.n_rows // 2 + 1
+            l2 = l2 * max(1, 1 / np.partition(l2 / curvature, middle)[middle])
+        self.inverse = face.free / (curvature + l2)
+
+    def _solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = (gradient - gradient[:, -1:] * self.center) * self.inverse
+        step[:, -1] -= times(step, self.center)
+        return step
+
+    def step(self, point: Point) -> np.ndarray:
+        self.n_passes += 1
+        return -self.corrections.solve(self.face.take(point.slope), self._solve)
+
+    def follow(self, old: Point, new: Point) -> bool:
+        step, change = self.face.take(new.theta - old.theta), self.face.take(new.slope - old.slope)
+        if self.corrections.add(step, change):
+            self.inverse *= dot(step, change) / dot(change, self._solve(change))
+        return self.n_passes < self.max_passes

@@ -1,0 +1,74 @@
+"""Train many settings on many folds, in jobs that are sized to the cache or the GPU."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import torch
+
+from .._data.device import own_torch_modes, usable_memory
+from .net import train
+from .plan import Fold, Footprint, Outcome, Plan, batches
+
+T = TypeVar("T")
+# Beyond about the last-level cache, more models at once make each one slower.
+CPU_GROUP_BYTES = 2**25
+Trained = tuple[int, int, Outcome, float]  # the fold, the setting, the model and its seconds
+
+
+def train_in_groups(jobs: Mapping[int, tuple[Fold, Plan]]) -> Iterator[Trained]:
+    alike: dict[tuple[Plan, Any], dict[int, Fold]] = defaultdict(dict)
+    for index, (fold, plan) in jobs.items():
+        alike[plan, _layout(fold, plan)][index] = fold
+    for (plan, _), folds in alike.items():
+        first = next(iter(folds.values()))
+        capacity, settings = _capacity(first, plan), range(len(first.settings))
+        for chosen in split_evenly(settings, -(-len(settings) // capacity)):
+            n_jobs = -(-len(folds) // max(capacity // len(chosen), 1))
+            for indices in split_evenly(list(folds), n_jobs):
+                yield from _train({index: folds[index] for index in indices}, chosen, plan)
+
+
+def _train(folds: dict[int, Fold], chosen: Sequence[int], plan: Plan) -> list[Trained]:
+    began, pairs = time.perf_counter(), [(index, s) for index in folds for s in chosen]
+    some = [replace(fold, settings=[fold.settings[s] for s in chosen]) for fold in folds.values()]
+    try:
+        with own_torch_modes():
+            outcomes = [outcome for models in train(some, plan) for outcome in models]
+    except (MemoryError, torch.OutOfMemoryError):
+        if len(pairs) == 1:
+            raise
+    else:
+        seconds = (time.perf_counter() - began) / len(pairs)
+        return [(*pair, outcome, seconds) for pair, outcome in zip(pairs, outcomes)]
+    # Outside the handler, whose traceback would keep the failed job's memory in use.
+    return [each for index, s in pairs for each in _train({index: folds[index]}, [s], plan)]
+
+
+def _batches(fold: Fold, plan: Plan) -> tuple[int, int]:
+    return batches(plan.batch_size, max(map(len, fold.train.rows)))
+
+
+def _layout(fold: Fold, plan: Plan) -> tuple[Any, ...]:
+    """Folds can share a job if their networks have one shape and their epochs as many steps."""
+    shapes = tuple(parameter.shape for parameter in fold.network.parameters())
+    return shapes, _batches(fold, plan)[1], type(fold.train.X), fold.train.X.shape[1]
+
+
+def _capacity(fold: Fold, plan: Plan) -> int:
+    """How many models of this size to train at once."""
+    network = fold.network
+    # Neighbouring members share their input, so it is left out.
+    cells = network.row_cells - (0 if network.embedding else network.scaler.width)
+    size = Footprint(network.n_members, network.n_parameters, cells)
+    room = usable_memory(plan.device) / 8 if plan.device.type == "cuda" else CPU_GROUP_BYTES
+    return max(1, int(room / size.n_bytes(_batches(fold, plan)[0])))
+
+
+def split_evenly(items: Sequence[T], n_parts: int) -> list[Sequence[T]]:
+    n_parts = min(n_parts, len(items))
+    return [
+        items[len(items) * i // n_parts : len(items) * (i + 1) // n_parts] for i in range(n_parts)
+    ]
