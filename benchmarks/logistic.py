@@ -118,25 +118,36 @@ def fastest_peer(problem, optimum):
 
 
 def count_passes(fit):
-    with patch.object(LocalRows, "sum", autospec=True, side_effect=LocalRows.sum) as passes:
+    """Sweeps over X for a gradient, a product or the moments; and Hessians, often of a sample."""
+    with patch.object(LocalRows, "sum", autospec=True, side_effect=LocalRows.sum) as calls:
         fit()
-    return passes.call_count
+    n_hessians = sum(call.args[1].__name__ == "_hessian_terms" for call in calls.call_args_list)
+    return f"{calls.call_count - n_hessians} + {n_hessians}"
 
 
 def compare(title, problems):
-    columns = ["Data", "Shape", "Passes", "Gap", "Ours, ms", "Fastest peer", "Peer, ms", "Ratio"]
+    columns = [
+        "Data",
+        "Shape",
+        "Passes",
+        "Proven gap",
+        "Ours, ms",
+        "Fastest peer",
+        "Peer, ms",
+        "Ratio",
+    ]
     table = Table(title, *columns)
     for name, problem in problems:
         tight = LogisticRegression(l1_ratio=problem.l1_ratio, tol=1e-7, max_iter=1000)
         optimum = problem.objective(tight.fit(problem.X.astype(float), problem.y))
         fit = partial(LogisticRegression(l1_ratio=problem.l1_ratio).fit, problem.X, problem.y)
         seconds, model = best_time(fit)
-        gap = max(problem.objective(model) / optimum - 1, 0)
-        assert gap <= GAP, f"{name}: the gap is {gap}"
+        gap = 1 - optimum / problem.objective(model)
+        assert gap <= model.dual_gap_ <= GAP, f"{name}: the gap is {gap}"
         peer_seconds, peer = fastest_peer(problem, optimum)
         shape = "{:,} x {:,}, {} classes".format(*problem.X.shape, len(model.classes_))
         timing = (1e3 * seconds, peer, 1e3 * peer_seconds, peer_seconds / seconds)
-        table.add(name, shape, count_passes(fit), f"{gap:.0e}", *timing)
+        table.add(name, shape, count_passes(fit), f"{model.dual_gap_:.0e}", *timing)
     table.summarize("Ratio")
 
 
@@ -165,6 +176,28 @@ def l1(names=L1_SETS):
 
 def sparse(names=("sms_spam", "reuters_grain", "a9a")):
     compare("Sparse L2", ((name, Problem(*datasets.sparse(name))) for name in names))
+
+
+def trained(names=None):
+    """Gradient training at its defaults, and at the same rate given by name, which stays plain."""
+    solvers = {"adam": 0.03, "sgd": 0.05}
+    table = Table("Gradient training above the optimum", "Solver", "Sets", "Over 1%", "Worst, %")
+    names = names or [
+        path.stem
+        for f in ("accuracy", "small")
+        for path in sorted(datasets.folder().glob(f"{f}/*.parquet"))
+    ]
+    problems = [problem for _, problem in _dense(names)]
+    optima = [p.objective(LogisticRegression().fit(p.X, p.y)) for p in problems]
+    for solver, rate in solvers.items():
+        for lr in (None, rate):
+            model = LogisticRegression(solver=solver, lr=lr, random_state=0)
+            excess = [
+                100 * (p.objective(model.fit(p.X, p.y)) / o - 1) for p, o in zip(problems, optima)
+            ]
+            table.add(
+                f"{solver}, lr={lr}", len(excess), sum(e > 1 for e in excess), float(max(excess))
+            )
 
 
 def cv(names=("adult", "credit_default", "spambase", "wine_quality", "1000x24")):

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from sklearn import config_context
+from sklearn.callback import FitCallback
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from skorch import callbacks as skorch
 
 from sktorch_tab import LogisticRegression, MLPClassifier
+from sktorch_tab._estimators.parameters import IS_SCIKIT_LEARN_1_9
 
 from .helpers import TEXTBOOK, linear_data, make, trained_models
 
@@ -234,3 +237,22 @@ def test_a_callback_predicts_with_the_whole_ensemble():
     callback = Predicts()
     model = MLPClassifier(8, max_iter=3, callbacks=[callback], random_state=0).fit(X, y)
     assert_allclose(callback.proba_, model.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.skipif(IS_SCIKIT_LEARN_1_9, reason="routing to callbacks came with 1.10")
+def test_metadata_reaches_scikit_learns_callbacks():
+    notes = []
+
+    class Listener(FitCallback):
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+        def on_fit_task_end(self, estimator, context, *, note=None):
+            notes.append(note)
+
+    with config_context(enable_metadata_routing=True):
+        make("exact").set_callbacks(Listener().set_on_fit_task_end_request(note=True)).fit(
+            X, y, note=7
+        )
+    assert len(notes) > 2
+    assert set(notes) == {7}

@@ -325,6 +325,21 @@ def test_warm_starts_that_are_set_by_hand_or_useless():
     assert_allclose(model.fit(X, y).fit(1e6 * X, y).predict_proba(1e6 * X), expected, atol=1e-4)
 
 
+def test_no_iteration_keeps_a_start_that_is_set_by_hand():
+    model = LogisticRegression(max_iter=0, warm_start=True)
+    model.coef_ = np.full((1, 5), 3.0)
+    with pytest.warns(ConvergenceWarning):
+        assert_array_equal(model.fit(*linear_data()).coef_, 3)
+
+
+@pytest.mark.parametrize("tol", [0.5, 1, 100])
+def test_a_loose_tol_still_fits(tol):
+    X, y = linear_data()
+    assert objective(LogisticRegression(tol=tol).fit(X, y), X, y) < 1.12 * objective(
+        reference().fit(X, y), X, y
+    )
+
+
 def test_a_subclass_keeps_its_own_attributes():
     class Centred(LogisticRegression):
         def fit(self, X, y):

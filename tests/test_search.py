@@ -128,7 +128,10 @@ def test_a_path_takes_fewer_passes_than_its_fits_alone():
     assert counts[0] < 0.6 * counts[1]
 
 
-@pytest.mark.parametrize("error", [MemoryError, torch.OutOfMemoryError])
+@pytest.mark.parametrize(
+    "error",
+    [MemoryError, torch.OutOfMemoryError, RuntimeError("DefaultCPUAllocator: not enough memory")],
+)
 def test_only_a_lack_of_memory_splits_a_job(error, monkeypatch, jobs):
     train, failure = groups.train, [error]
 
@@ -141,8 +144,16 @@ def test_only_a_lack_of_memory_splits_a_job(error, monkeypatch, jobs):
     agree(make("gradient"), GRID, refit=False)
     assert jobs[:12] == 12 * [(1, 1, 1)]
     failure[0] = ZeroDivisionError
-    with pytest.raises(ZeroDivisionError):
-        BatchedGridSearchCV(make("gradient"), GRID).fit(X, y)
+    with pytest.raises(ValueError, match=r"(?s)All the 12 fits failed.*ZeroDivisionError"):
+        BatchedGridSearchCV(make("gradient"), GRID, cv=3).fit(X, y)
+
+
+def test_one_failing_penalty_harms_no_other():
+    grid = [{"C": [1, 2]}, {"C": [1e-320]}, {"penalty": ["l2"], "l1_ratio": [0.5]}]
+    with warnings.catch_warnings(action="ignore"):
+        warnings.filterwarnings("error", "Inconsistent values")
+        search = BatchedGridSearchCV(LogisticRegression(), grid).fit(X, y)
+    assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, False, True, True]
 
 
 def test_a_subclass_shares_unless_it_has_its_own_fit(paths):

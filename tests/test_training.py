@@ -140,6 +140,24 @@ def test_a_small_partial_fit_keeps_an_exact_fit(n_rows, l1_ratio, data, rng):
     assert not hasattr(model, "dual_gap_")
 
 
+@pytest.mark.parametrize("solver", ["auto", "sgd"])
+@pytest.mark.parametrize("case", ["sentinels", "start and end", "a wrong label"])
+def test_partial_fit_takes_over_any_exact_fit(solver, case, rng):
+    X, y = linear_data(2000, 3, signal=4)
+    sign, labels = np.corrcoef(X[:, 0], y)[0, 1] > 0, y[:20]
+    if case == "sentinels":
+        X[np.flatnonzero(y == sign)[-200:], 0] = 999_999_999
+    elif case == "start and end":
+        start = 1.7e12 + rng.uniform(0, 3e10, len(y))
+        X = np.c_[start, start + 1000 * X[:, 0], X[:, 1:]]
+    else:
+        X[0], labels = 10 * X[0], 1 - y[:1]
+    model = LogisticRegression(random_state=0).fit(X, y)
+    before = objective(model, X, y)
+    model.set_params(solver=solver).partial_fit(X[: len(labels)], labels)
+    assert objective(model, X, y) < 1.02 * before
+
+
 def test_a_long_stream_after_a_fit_still_moves_the_model():
     X, y = linear_data(2000)
     model = LogisticRegression(random_state=0).fit(X[:200], 1 - y[:200])

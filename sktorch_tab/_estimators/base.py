@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -185,6 +185,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"This {type(self).__name__} was saved in format {version}, but this version of "
                 f"sktorch_tab reads formats up to {FORMAT_VERSION}. Upgrade sktorch_tab to load it."
             )
+        state.pop("_dtype_", None)  # the first release kept this beside the type of `coef_`
         # A model that was saved before a parameter existed has that parameter's default.
-        parameters = inspect.signature(type(self)).parameters.values()
-        self.__dict__ = {p.name: p.default for p in parameters if p.default is not p.empty} | state
+        self.__dict__ = _defaults(self.__class__) | state
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}

@@ -2,12 +2,13 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
 
 from .._data.device import CPU, choose_device, own_torch_modes, require_memory
 from .._data.matrix import Matrix, column_label, comes_from, count_stored
@@ -49,6 +50,26 @@ def intercept_of(model: LinearClassifier) -> Intercept:
     return Intercept(model.fit_intercept, scaling)
 
 
+def reporter(model: Any, task: Any, at_begin: dict[str, Any], at_end: dict[str, Any]) -> Report:
+    """Show each iteration to the progress bar, and to scikit-learn's callbacks as a subtask."""
+    bar = tqdm(desc="Exact solver", unit="iteration") if model.verbose else None
+
+    def fitted_with(coefficients: Callable[[], Coefficients]) -> dict[str, Any]:
+        def attributes() -> dict[str, np.ndarray]:
+            return dict(zip(("coef_", "intercept_"), coefficients()))
+
+        return {"estimator": model, "reconstruction_attributes": attributes}
+
+    def report(before: Callable[[], Coefficients], after: Callable[[], Coefficients]) -> bool:
+        if bar is not None:
+            bar.update()
+        step = task.subcontext(task_name="iteration")
+        step.call_on_fit_task_begin(**fitted_with(before), **at_begin)
+        return step.call_on_fit_task_end(**fitted_with(after), **at_end)
+
+    return report
+
+
 def solver_name(model: LinearClassifier) -> str:
     return "exact" if model.solver == "auto" else model.solver
 
@@ -63,45 +84,72 @@ def solve(
     goal: float | None = None,
 ) -> list[Any]:
     """The fitted state under each penalty, within a relative gap of `goal` or what `tol` says."""
+    state, solutions = _solve(model, state, rows, penalties, start, report, goal)
+    return [_keep(model, state, solution) for solution in solutions]
+
+
+def _solve(
+    model: LinearClassifier,
+    state: LinearState,
+    rows: Rows,
+    penalties: Sequence[Penalty],
+    start: Coefficients | None = None,
+    report: Report | None = None,
+    goal: float | None = None,
+) -> tuple[LinearState, list[Solution]]:
     goal = goal or GAP_PER_SQUARED_TOL * model.tol**2
     solver = Solver(rows, state.names, intercept_of(model), penalties, goal, model.max_iter)
     moments = solver.objective.moments
     state = replace(state.with_moments(moments, rows), device_=str(rows.device))
     single = model._keeps_float32(rows, moments)
     solutions = solver.solve(start, report)
-    return [_keep(model, state, each.in_float32() if single else each) for each in solutions]
+    return state, [each.in_float32() if single else each for each in solutions]
 
 
 def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]:
     """`Batchable._fit_many` along one path of penalties for each data set."""
 
-    def solve_path(each: FitInput) -> list[Any]:
+    def solve_path(each: FitInput) -> tuple[LinearState, list[Solution]]:
         with own_torch_modes():
             state, rows = models[0]._read_exact(LinearState(), each)
             penalties = [model._penalty(rows.totals.sum()) for model in models]
-            return solve(models[0], state, rows, penalties)
+            return _solve(models[0], state, rows, penalties)
 
     for index, each in enumerate(data):
-        began, states = time.perf_counter(), attempt(solve_path, each)
+        began, path = time.perf_counter(), attempt(solve_path, each)
         seconds = (time.perf_counter() - began) / len(models)
         for candidate, model in enumerate(models):
-            fitted = states if isinstance(states, Exception) else model._with(states[candidate])
+            state = (
+                path
+                if isinstance(path, Exception)
+                else attempt(_keep, model, path[0], path[1][candidate])
+            )
+            fitted = state if isinstance(state, Exception) else model._with(state)
             yield Fit(candidate, index, fitted, seconds)
+
+
+def _failure(model: LinearClassifier, state: LinearState, solution: Solution) -> str:
+    proof, name = (
+        solution.certificate,
+        "The exact solver" if model.solver == "auto" else model.solver,
+    )
+    columns = ", ".join(column_label(state.names, index) for index in proof.unsettled_columns())
+    limit, remedy = "before float64's rounding stopped it", ""
+    if solution.n_iter >= model.max_iter:
+        limit = f"in max_iter={model.max_iter} iterations"
+        remedy = "Increase the number of iterations. "
+    return (
+        f"{name} failed to converge {limit}: the relative gap to the optimum is only proven to be "
+        f"at most {proof.gap:.1e}. Least settled: {columns or 'the intercept'}. {remedy}"
+        "Strengthen the penalty, or check those columns for near copies and for huge codes that "
+        "stand for missing values."
+    )
 
 
 def _keep(model: LinearClassifier, state: LinearState, solution: Solution) -> LinearState:
     proof = solution.certificate
     if solution.gave_up:
-        columns = ", ".join(column_label(state.names, index) for index in proof.unsettled_columns())
-        warnings.warn(
-            f"{'The exact solver' if model.solver == 'auto' else model.solver} failed to converge "
-            f"in max_iter={model.max_iter} iterations: the relative gap to the optimum is only "
-            f"proven to be at most {proof.gap:.1e}. Least settled: {columns or 'the intercept'}. "
-            "Increase the number of iterations or strengthen the penalty, and check those columns "
-            "for near copies and for huge codes that stand for missing values.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        warnings.warn(_failure(model, state, solution), ConvergenceWarning, stacklevel=2)
     return replace(
         state,
         coef_=np.array(solution.coef, order="C"),

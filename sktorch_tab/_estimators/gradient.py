@@ -110,8 +110,10 @@ def train_many(
     for index, candidate, outcome, seconds in train_in_groups(jobs):
         began, model, ready = time.perf_counter(), models[candidate], prepared[index]
         setting = ready.fold.settings[candidate]
-        with own_torch_modes():
-            result = attempt(_finish, model, ready, setting, outcome, False, explain)
+        result: Any = outcome
+        if isinstance(outcome, Outcome):
+            with own_torch_modes():
+                result = attempt(_finish, model, ready, setting, outcome, False, explain)
         fitted = result if isinstance(result, Exception) else model._with(result)
         yield Fit(candidate, index, fitted, seconds + time.perf_counter() - began)
 
@@ -218,5 +220,6 @@ def make_fold(
 ) -> Fold:
     optimizer = state._optimizer_
     resumes = partial and optimizer is not None and optimizer["solver"] == plan.solver
-    history = state.history_ or []
-    return Fold(network, *splits, optimizer_state=optimizer if resumes else None, history=history)
+    history, is_resumed = state.history_ or [], state.n_iter_ is not None
+    optimizer = optimizer if resumes else None
+    return Fold(network, *splits, optimizer_state=optimizer, history=history, is_resumed=is_resumed)

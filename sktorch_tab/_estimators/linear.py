@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 import torch
+from sklearn.utils import Tags
 
 from .._data.device import to_tensor
 from .._data.matrix import Matrix, as_matrix, to_numpy
@@ -53,7 +54,10 @@ class LinearState(State):
 
     @property
     def coefficients(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return None if self.coef_ is None else (to_numpy(self.coef_), self.intercept_)
+        if self.coef_ is None:
+            return None
+        coef = to_numpy(self.coef_)
+        return coef, np.zeros(len(coef)) if self.intercept_ is None else self.intercept_
 
     @property
     def moments(self) -> Moments:
@@ -115,6 +119,11 @@ class LinearClassifier(Classifier):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.solver != "liblinear"
+        return tags
 
     def _read(self, X: Any) -> Matrix:
         matrix = as_matrix(X)

@@ -1,20 +1,16 @@
 """Logistic regression, exact or by gradient training."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import get_config
 from sklearn.callback import CallbackSupportMixin, with_callbacks
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from tqdm.auto import tqdm
 
 from .._data.rows import Rows
 from .._problem.penalty import Penalty
-from .._solvers.solve import Coefficients
 from .._training.plan import Outcome, Setting
 from . import exact, logistic_training
 from .batch import Fit, FitInput, Sharing
@@ -23,6 +19,7 @@ from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, LinearState
 from .logistic_training import DEFAULT_LR
 from .parameters import NONE, PLACEHOLDER, POSITIVE, Rule, check_parameters, given, number, one_of
 from .penalties import elastic_net, read_strength
+from .routing import route_to_callbacks
 
 GRADIENT_DEFAULTS = {"momentum": 0.9, "batch_size": "auto", "lr_schedule": "auto"}
 PENALTY_PARAMETERS = frozenset({"C", "alpha", "weight_decay", "l1_ratio"})
@@ -50,6 +47,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
     tol : float, default=1e-4
         The exact solver stops at a proven relative objective gap of ``10 * tol**2``. Gradient
         training stops once the loss moves by less than this share over ten epochs; 0 runs all.
+        See also `lr`.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     intercept_scaling : float, default=1
@@ -178,7 +176,14 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         self.callbacks = callbacks
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        **params: Any,
     ) -> Self:
         """Fit the model.
 
@@ -192,12 +197,15 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
             A weight of k counts as k copies of the row.
         X_val, y_val : default=None
             Validation data for the history and callbacks of gradient training.
+        **params : dict
+            Metadata for the callbacks of `set_callbacks`, with scikit-learn 1.10's routing enabled.
 
         Returns
         -------
         self
         """
-        return self._fit_state(lambda: self._fit(FitInput(X, y, sample_weight, X_val, y_val)))
+        data = FitInput(X, y, sample_weight, X_val, y_val)
+        return self._fit_state(lambda: self._fit(data, params))
 
     @available_if(lambda self: self.solver not in EXACT_SOLVERS)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -223,11 +231,6 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         """
         return self._fit_state(lambda: train_on_chunk(self, FitInput(X, y, sample_weight), classes))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.solver != "liblinear"
-        return tags
-
     def _is_exact(self) -> bool:
         asks_for_gradients = self.lr is not None or bool(self.callbacks)
         if self.solver in EXACT_SOLVERS and asks_for_gradients:
@@ -249,22 +252,22 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         return C, l1_ratio
 
     @with_callbacks
-    def _fit(self, data: FitInput) -> LinearState:
+    def _fit(self, data: FitInput, params: dict[str, Any]) -> LinearState:
         """Fit, inside the task that scikit-learn's own callbacks (`set_callbacks`) follow."""
         task = self._init_callback_context(max_subtasks=self.max_iter)
-        # Under metadata routing nothing is passed on unasked, and we route nothing to callbacks.
-        shared = data.sample_weight is not None and not get_config()["enable_metadata_routing"]
-        metadata = {"sample_weight": data.sample_weight} if shared else None
-        shown = {"X": data.X, "y": data.y, "metadata": metadata}
-        task.call_on_fit_task_begin(estimator=self, **shown)
+        routed = route_to_callbacks(self, data.sample_weight, params)
+        at_begin, at_end = ({"X": data.X, "y": data.y, "metadata": each} for each in routed)
         state = self._start(self.warm_start)
+        task.call_on_fit_task_begin(estimator=self._with(state), **at_begin)
         if self._is_exact():
-            state = self._fit_exact(*self._read_exact(state, data), task, shown)
+            state, rows = self._read_exact(state, data)
+            report = exact.reporter(self._with(state), task, at_begin, at_end)
+            penalty = self._penalty(rows.totals.sum())
+            [state] = exact.solve(self, state, rows, [penalty], state.coefficients, report)
         else:
             state = train_one(self, state, data)
-        task.call_on_fit_task_end(
-            estimator=self._with(state), **shown, reconstruction_attributes={}
-        )
+        fitted = self._with(state)
+        task.call_on_fit_task_end(estimator=fitted, reconstruction_attributes={}, **at_end)
         return state
 
     def _read_exact(self, state: LinearState, data: FitInput) -> tuple[LinearState, Rows]:
@@ -278,27 +281,6 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
             )
         state = replace(state, history_=[], _optimizer_=None, _fit_weight_=None)
         return exact.read_rows(self, state, data)
-
-    def _fit_exact(
-        self, state: LinearState, rows: Rows, task: Any, shown: dict[str, Any]
-    ) -> LinearState:
-        bar = tqdm(desc="Exact solver", unit="iteration") if self.verbose else None
-        shown = shown | {"estimator": self._with(state)}
-
-        def report(before: Callable[[], Coefficients], after: Callable[[], Coefficients]) -> bool:
-            if bar is not None:
-                bar.update()
-            step = task.subcontext(task_name="iteration")
-            step.call_on_fit_task_begin(**shown, reconstruction_attributes=lambda: named(before()))
-            return step.call_on_fit_task_end(
-                **shown, reconstruction_attributes=lambda: named(after())
-            )
-
-        def named(coefficients: Coefficients) -> dict[str, np.ndarray]:
-            return dict(zip(("coef_", "intercept_"), coefficients))
-
-        penalty = self._penalty(rows.totals.sum())
-        return exact.solve(self, state, rows, [penalty], state.coefficients, report)[0]
 
     def _prepare(
         self, state: LinearState, data: FitInput, partial: bool, n_models: int
@@ -319,7 +301,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         if not self._is_exact():
             return Sharing(PENALTY_PARAMETERS | {"lr", "momentum"}, spans_folds=True)
         # A fit that is cut short, or may have no optimum, depends on where it starts.
-        converges = strength > 0 and self.max_iter >= 100 and self.tol <= 1e-4
+        converges = 0 < strength < np.inf and self.max_iter >= 100 and self.tol <= 1e-4
         return Sharing(PENALTY_PARAMETERS, spans_folds=False) if converges else None
 
     def _fit_many(

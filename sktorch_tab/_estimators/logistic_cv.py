@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn
 from sklearn import get_config
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
@@ -16,11 +15,21 @@ from .._data.targets import read_weights
 from .batch import FitInput
 from .cross_validation import PathState, by_class, cross_validate, reciprocal
 from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier
-from .parameters import BOOLEAN, NONE, PLACEHOLDER, Rule, given, integer, list_of, number, one_of
+from .parameters import (
+    BOOLEAN,
+    IS_SCIKIT_LEARN_1_9,
+    NONE,
+    PLACEHOLDER,
+    Rule,
+    given,
+    integer,
+    list_of,
+    number,
+    one_of,
+)
 from .penalties import l1_share
+from .routing import refuse_metadata
 
-# scikit-learn lays out the attributes by class up to 1.9. A change of import keeps their meaning.
-LEGACY_BY_DEFAULT = sklearn.__version__.startswith("1.9.")
 N_STRENGTHS = 10
 
 
@@ -121,7 +130,7 @@ feature_names_in_
         refit: bool = True,
         intercept_scaling: float = 1.0,
         random_state: Any = None,
-        use_legacy_attributes: bool = LEGACY_BY_DEFAULT,
+        use_legacy_attributes: bool = IS_SCIKIT_LEARN_1_9,
         device: Any = "auto",
     ) -> None:
         self.Cs = Cs
@@ -220,11 +229,7 @@ feature_names_in_
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, method, **weights, **params)
             return routed.splitter.split if method == "fit" else {}, routed.scorer.score
-        if params:
-            raise ValueError(
-                f"Passing {sorted(params)} to {method} is only supported if "
-                "enable_metadata_routing=True, which sklearn.set_config turns on."
-            )
+        refuse_metadata(method, params)
         return {}, weights
 
     def _strengths(self) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -254,5 +259,6 @@ feature_names_in_
             raise ValueError("Cs, alphas and l1_ratios must each have at least one value.")
         state = replace(state, Cs_=Cs, alphas_=alphas, l1_ratios_=np.array(shares))
         state = cross_validate(self, state, X, targets, folds, to_scorer, by_alpha)
-        is_legacy = given(self.use_legacy_attributes, LEGACY_BY_DEFAULT)
-        return by_class(state, has_ratio_axis=ratios is not None) if is_legacy else state
+        is_legacy = given(self.use_legacy_attributes, IS_SCIKIT_LEARN_1_9)
+        has_ratio_axis = ratios is not None or not IS_SCIKIT_LEARN_1_9
+        return by_class(state, has_ratio_axis) if is_legacy else state

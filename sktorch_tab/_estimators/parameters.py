@@ -6,9 +6,13 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn
 
 from .._training.callbacks import are_callbacks
 from .._training.optimizer import SCHEDULES
+
+# A change of import keeps the meaning that the installed scikit-learn gives a script.
+IS_SCIKIT_LEARN_1_9 = sklearn.__version__.startswith("1.9.")
 
 
 class Rule(NamedTuple):

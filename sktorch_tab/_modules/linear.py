@@ -48,6 +48,9 @@ class LinearModule(torch.nn.Linear):
 class LinearNetwork(Network):
     """Its `state_dict` is that of a `torch.nn.Linear` on the unscaled input."""
 
+    # What float32 could not hold of the loaded weights. Columns that nearly cancel depend on it.
+    remainder: Any = 0.0
+
     def __init__(self, center: np.ndarray, scale: np.ndarray, n_logits: int) -> None:
         scaler = Scaler(False, numeric=np.arange(len(center)), center=center, scale=scale)
         super().__init__(scaler, 1, [n_logits])
@@ -60,7 +63,7 @@ class LinearNetwork(Network):
 
     def to_user(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients and intercepts from flat weights (P,)."""
-        n_logits = self.widths[0]
+        n_logits, flat = self.widths[0], flat + self.remainder * (flat != 0)
         coef = flat[:-n_logits].reshape(n_logits, -1) / self.scaler.scale.cpu().numpy()
         return coef, flat[-n_logits:] - (coef * self.scaler.center.cpu().numpy()).sum(1)
 
@@ -74,3 +77,5 @@ class LinearNetwork(Network):
         intercept = to_tensor(state_dict["bias"], coef.device) + coef @ scaler.center
         layer.weight.data.copy_(coef * scaler.scale)
         layer.bias.data.copy_(intercept[:, None])
+        exact = torch.cat([(coef * scaler.scale).flatten(), intercept])
+        self.remainder = to_numpy(exact - self.flat_weights()[0])

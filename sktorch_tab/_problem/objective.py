@@ -140,7 +140,7 @@ class Objective:
             theta[:, -1] = self.loss.base_rates(self.rows.totals, self.rows.n_rows)
         return theta
 
-    def start(self, theta: np.ndarray, known: Point | None = None) -> Point:
+    def start(self, theta: np.ndarray, known: Point | None, may_restart: bool) -> Point:
         """The first point of a fit from `theta`, where the loss may be `known` already."""
         penalty = self.penalty
         moved = penalty.project(theta)
@@ -149,7 +149,7 @@ class Objective:
             point = _point(moved, known.position, known.loss, known.gradient, penalty)
         else:
             point = self.evaluate(moved)
-        if point.value <= 1.01 * math.log(self.loss.n_classes):
+        if not may_restart or point.value <= 1.01 * math.log(self.loss.n_classes):
             return point
         # A warm start that is worse than guessing is no help.
         return self.evaluate(penalty.project(self.base_rates()))

@@ -20,16 +20,16 @@ class Fitted:
 
 
 def sharing_of(model: Any) -> Sharing | None:
-    try:
-        return model._sharing() if isinstance(model, Batchable) else None
-    except ValueError:
-        return None  # invalid parameters fail in a fit of their own, as `error_score` says
+    sharing = attempt(model._sharing) if isinstance(model, Batchable) else None
+    # Invalid parameters fail again in a fit of their own, where `error_score` applies.
+    return None if isinstance(sharing, Exception) else sharing
 
 
 def fit_group(
     is_shared: bool, models: dict[int, Any], folds: Sequence[FoldData]
 ) -> Iterator[Fitted]:
-    if not is_shared:
+    # Any other metadata is for something that only `fit` itself reaches, or is an error there.
+    if not (is_shared and set(folds[0].fit.metadata) <= set(FitInput._fields)):
         yield from (_fit_alone(*item, fold) for fold in folds for item in models.items())
         return
     numbers, candidates = list(models), list(models.values())

@@ -18,6 +18,8 @@ from .precision import choose_precision, is_too_coarse, use_float64, value_noise
 
 # Where rounding puts the goal out of reach, a gap this small still counts as converged.
 GOOD_GAP = 1e-6
+# A gap of 1 proves nothing, so no goal is looser than this.
+LOOSEST_GAP = 0.1
 # Float64 cannot show a smaller relative change of the objective.
 RESOLUTION = 1e-16
 # Without a penalty, separable classes have no optimum. A loss this small is as good as none.
@@ -44,7 +46,11 @@ class Solver:
         max_iter: int,
     ) -> None:
         """`goal` is the relative gap to prove under each of the `penalties`."""
-        self.penalties, self.goal, self.max_iter = penalties, max(goal, RESOLUTION), max_iter
+        self.penalties, self.goal, self.max_iter = (
+            penalties,
+            min(max(goal, RESOLUTION), LOOSEST_GAP),
+            max_iter,
+        )
         moments = choose_precision(rows, names, intercept, penalties, goal)
         self.objective = Objective(rows, moments, intercept)
         self.budget = Budget(self.objective, self.goal)
@@ -59,7 +65,7 @@ class Solver:
         theta = cold if start is None else objective.parameters(*start)
         for index in np.lexsort(np.transpose([each.path_order for each in self.penalties])):
             objective.set_penalty(self.penalties[index])
-            self.point = objective.start(theta, known)
+            self.point = objective.start(theta, known, may_restart=self.max_iter > 0)
             self.budget.start()
             solutions[index] = self._minimize(report)
             theta, known = self.point.theta, self.point

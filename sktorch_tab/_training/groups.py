@@ -15,7 +15,8 @@ from .plan import Fold, Footprint, Outcome, Plan, batches
 T = TypeVar("T")
 # Beyond about the last-level cache, more models at once make each one slower.
 CPU_GROUP_BYTES = 2**25
-Trained = tuple[int, int, Outcome, float]  # the fold, the setting, the model and its seconds
+# The fold, the setting, the model or why there is none, and its seconds.
+Trained = tuple[int, int, Outcome | Exception, float]
 
 
 def train_in_groups(jobs: Mapping[int, tuple[Fold, Plan]]) -> Iterator[Trained]:
@@ -37,14 +38,19 @@ def _train(folds: dict[int, Fold], chosen: Sequence[int], plan: Plan) -> list[Tr
     try:
         with own_torch_modes():
             outcomes = [outcome for models in train(some, plan) for outcome in models]
-    except (MemoryError, torch.OutOfMemoryError):
-        if len(pairs) == 1:
-            raise
+    except Exception as error:
+        if len(pairs) == 1 or not _is_out_of_memory(error):
+            return [(*pair, error, 0.0) for pair in pairs]
     else:
         seconds = (time.perf_counter() - began) / len(pairs)
         return [(*pair, outcome, seconds) for pair, outcome in zip(pairs, outcomes)]
     # Outside the handler, whose traceback would keep the failed job's memory in use.
     return [each for index, s in pairs for each in _train({index: folds[index]}, [s], plan)]
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """torch's CPU allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
 
 
 def _batches(fold: Fold, plan: Plan) -> tuple[int, int]:

@@ -159,11 +159,12 @@ class Job:
             tensor.cpu().numpy().reshape(*self.shape, tensor.shape[1])
             for tensor in (self.weights, state["mean"], state["square"])
         )
+        starts = [fold.network.flat_weights().cpu().numpy() for fold in self.folds]
 
         def outcome(fold: int, setting: int, rows: list[dict[str, float]]) -> Outcome:
             model = (fold, slice(None), setting)
-            resumed = bool(self.folds[fold].history)
-            diverged = has_diverged(weights[model], rows, self.loss.n_classes, resumed)
+            moved, resumed = weights[model] - starts[fold], self.folds[fold].is_resumed
+            diverged = has_diverged(moved, rows, self.loss.n_classes, resumed)
             moments = {"mean": mean[model].copy(), "square": square[model].copy()}
             return Outcome(weights[model], state | moments, rows, diverged)
 

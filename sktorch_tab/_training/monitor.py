@@ -12,7 +12,7 @@ from .plan import Plan
 PLATEAU_EPOCHS = 10
 DIVERGED_LOSS_RATIO = 20
 BLOWN_UP_LOSS_RATIO = 2000
-BLOWN_UP_WEIGHT = 1e8
+BLOWN_UP_MOVE = 1e8
 
 
 class Monitor:
@@ -77,11 +77,11 @@ class Monitor:
 
 
 def has_diverged(
-    weights: np.ndarray, rows: list[dict[str, float]], n_classes: int, resumed: bool
+    moved: np.ndarray, rows: list[dict[str, float]], n_classes: int, resumed: bool
 ) -> bool:
     """Whether training blew up, or ended far worse than guessing, even with finite numbers."""
     losses = np.array([0, *(row["train_loss"] for row in rows)]) / np.log(n_classes)
     # A model that trains on may meet a chunk that it gets all wrong.
     ended_well = resumed or losses[-1] < DIVERGED_LOSS_RATIO
-    bounded = np.abs(weights).max() < BLOWN_UP_WEIGHT and losses.max() < BLOWN_UP_LOSS_RATIO
+    bounded = np.abs(moved).max() < BLOWN_UP_MOVE and losses.max() < BLOWN_UP_LOSS_RATIO
     return not (bounded and ended_well)

@@ -88,6 +88,7 @@ class Fold:
     # From an earlier Outcome, to go on where it stopped.
     optimizer_state: dict[str, Any] | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+    is_resumed: bool = False  # whether the network starts from an earlier fit of any kind
 
 
 @dataclass
