@@ -70,3 +70,7 @@ def proofs(counts=("3000",)):
         counted = [sum(bool(getattr(each, name)) for each in some) for name in names]
         largest = max(each.true_gap for each in some if not (each.warned or each.separated))
         table.add(trait, len(some), *counted, f"{largest:.0e}")
+    for name in ("missed_silently", "understated", "warned"):
+        print(
+            f"Seeds {name}:", *(seed for seed, each in enumerate(verdicts) if getattr(each, name))
+        )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy.sparse as sp
 
-WIDE_EVERY = 50  # one problem in so many has over 4,096 coefficients
+WIDE_EVERY = 100  # one problem in so many has over 4,096 coefficients
 
 
 @dataclass

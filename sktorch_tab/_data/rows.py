@@ -87,11 +87,12 @@ class LocalRows(Rows):
         self.holds_float32 = str(X.dtype).endswith("float32")
         self.dtype = torch.float32 if self.holds_float32 else torch.float64
         n_logits = len(targets.classes) - 1
-        cells = 2 * BLOCK_CELLS if device.type == "cpu" else 16 * BLOCK_CELLS
+        # Larger blocks save calls. Those of a file stay small, since each may be copied.
+        cells = BLOCK_CELLS * (16 if device.type != "cpu" else 2 if is_mapped(X) else 6)
         if isinstance(X, Tensor) and X.device == device and self._resident(self.dtype):
             cells = DEVICE_BLOCK_CELLS
         # Each block returns a whole gradient, so it should hold several times as many values.
-        self.slices = list(row_slices(X, 3 * n_logits, max(cells, 4 * n_logits * X.shape[1])))
+        self.slices = list(row_slices(X, 6 * n_logits, max(cells, 4 * n_logits * X.shape[1])))
         self.may_cache = n_logits * self.n_rows <= max(self.n_stored, MAX_CACHED_CELLS)
         self._forget_blocks()
 

@@ -1,9 +1,9 @@
 """What every classifier shares: all-or-nothing fitting, prediction and pickling."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -187,7 +187,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         state.pop("_dtype_", None)  # the first release kept this beside the type of `coef_`
         # A model that was saved before a parameter existed has that parameter's default.
-        self.__dict__ = _defaults(self.__class__) | state
+        self.__dict__ = _defaults(cast(Hashable, type(self))) | state
 
 
 @cache

@@ -23,8 +23,9 @@ MAX_LBFGS_PASSES, MAX_CG_PASSES, MAX_REFINING_PASSES = 200, 2000, 50
 SETBACKS_TO_SUREST = 3
 # Conjugate gradients converge slowly where the penalty is below this share of the curvature.
 WEAK_PENALTY = 1e-5
-# While a step predicts more than this share of the objective, the loss is far from quadratic.
-FAR_FROM_OPTIMUM = 1e-3
+# Decrements, as shares of the objective. Below the first, full steps should succeed. Above the
+# second, the loss is far enough from quadratic for them to need adjusting.
+NEAR_OPTIMUM, FAR_FROM_OPTIMUM = 1e-2, 1e-3
 MAX_DAMPING, MAX_EXTRAPOLATION = 0.3, 0.4
 
 
@@ -48,10 +49,11 @@ class Budget:
         """Adjust the next step to how this one went."""
         self.damping, self.step_scale = 0.0, 1.0
         move = end.theta - start.theta
-        if decrement < FAR_FROM_OPTIMUM * start.value:
+        if decrement < NEAR_OPTIMUM * start.value:
             # So close to the optimum, only a sample that has missed important rows overshoots.
-            self.sample_factor *= 1.5 if -dot(move, start.slope) < 0.9 * decrement else 1
-        elif not self.costs.is_small and end is not start:
+            self.sample_factor *= 2 if -dot(move, start.slope) < 0.9 * decrement else 1
+        is_far = decrement >= FAR_FROM_OPTIMUM * start.value
+        if is_far and not self.costs.is_small and end is not start:
             # Newton's steps overshoot for rare classes, and otherwise fall short by about as much.
             self.damping = min(decrement / start.value / 2, MAX_DAMPING) * (len(move) > 1)
             if not keeps_model and self.objective.penalty.is_smooth:
