@@ -143,7 +143,7 @@ class LocalRows(Rows):
         totals = next(results)
         for parts in results:
             totals = [total.double().add_(part) for total, part in zip(totals, parts)]
-        return [total.numpy(force=True) for total in totals]
+        return [total.cpu().numpy() for total in totals]
 
     def require_finite(self, names: Any) -> None:
         require_finite(self.X, names)

@@ -89,7 +89,7 @@ def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
     if isinstance(part, SparseBlock) and part.is_thin:
         features = part.sparse_features(request.center)
         arrays = (values.cpu().numpy() for values in row_values)
-        return [_sparse_hessian(features, request.free, *arrays), curvature]
+        return [_sparse_hessian(features, request.free, *arrays).to(curvature), curvature]
     size = max(CHUNK_CELLS // (int(request.free.sum()) + 1) // 64 * 64, MIN_CHUNK_ROWS)
     total: Any = 0
     for rows in (slice(start, start + size) for start in range(0, n_rows, size)):

@@ -11,8 +11,8 @@ import numpy as np
 class Penalty:
     """The sum of `l2 / 2 * w² + l1 * |w|` over coefficients w that lie from `low` to `high`.
 
-    Each field is a number, or has one value per column. `prox` also works
-    where the fields and the coefficients are tensors.
+    Each field is a number, or has one value per column. `prox` takes tensors too. The methods
+    that take coefficients (logits, columns) need fields that are arrays.
     """
 
     l2: Any = 0.0
@@ -31,9 +31,8 @@ class Penalty:
     @cached_property
     def kinked(self) -> Any:
         """Which coefficients can meet a point where the slope jumps: zero under L1, or a bound."""
-        return ((self.l1 > 0) | (self.low > -np.inf) | (self.high < np.inf)) & (
-            self.low < self.high
-        )
+        is_bounded = (self.low > -np.inf) | (self.high < np.inf)
+        return ((self.l1 > 0) | is_bounded) & (self.low < self.high)
 
     @cached_property
     def is_smooth(self) -> bool:

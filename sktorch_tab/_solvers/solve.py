@@ -131,7 +131,9 @@ class Solver:
         return other._replace(theta=point.theta) if other.gap < proof.gap else proof
 
     def _is_final(self, proof: Certificate) -> bool:
-        return proof.gap <= max(self.goal, 9 * proof.rounding) or self._is_separated()
+        # No step can do better than rounding, but float32's is left by moving to float64.
+        floor = 9 * proof.rounding if self.objective.rows.dtype == torch.float64 else 0
+        return proof.gap <= max(self.goal, floor) or self._is_separated()
 
     def _is_separated(self) -> bool:
         point, penalty = self.point, self.objective.penalty
