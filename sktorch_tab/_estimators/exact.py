@@ -129,10 +129,8 @@ def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]
 
 
 def _failure(model: LinearClassifier, state: LinearState, solution: Solution) -> str:
-    proof, name = (
-        solution.certificate,
-        "The exact solver" if model.solver == "auto" else model.solver,
-    )
+    proof = solution.certificate
+    name = "The exact solver" if model.solver == "auto" else model.solver
     columns = ", ".join(column_label(state.names, index) for index in proof.unsettled_columns())
     limit, remedy = "before float64's rounding stopped it", ""
     if solution.n_iter >= model.max_iter:

@@ -15,6 +15,8 @@ from .sample import Sampling, block_sample
 
 CHUNK_CELLS = 2**19
 MIN_CHUNK_ROWS = 1024
+# A column is centred anew once its mean makes up this share of its mean square.
+OFF_CENTER = 0.99
 
 
 class HessianRequest(NamedTuple):
@@ -58,29 +60,24 @@ def _center_drift(matrix: np.ndarray, face: Face) -> np.ndarray:
     diagonal = matrix.diagonal()
     if (
         len(face.free) == 1
-        and not (matrix[-1, :-1] ** 2 > 0.99 * diagonal[-1] * diagonal[:-1]).any()
+        and not (matrix[-1, :-1] ** 2 > OFF_CENTER * diagonal[-1] * diagonal[:-1]).any()
     ):
         return np.zeros(1)
     classes, columns = np.nonzero(face.free)
     intercepts = np.flatnonzero(columns == len(face.columns) - 1)[classes]
-    weight, total, square = (
-        np.bincount(columns, terms)
-        for terms in (
-            matrix.diagonal()[intercepts],
-            matrix[np.arange(len(matrix)), intercepts],
-            matrix.diagonal(),
-        )
-    )
+    weight = np.bincount(columns, diagonal[intercepts])
+    total = np.bincount(columns, matrix[np.arange(len(matrix)), intercepts])
+    square = np.bincount(columns, diagonal)
     mean = total / np.maximum(weight, 1e-300)
     mean[-1] = 0
-    return mean * (mean * total > 0.99 * square)
+    return mean * (mean * total > OFF_CENTER * square)
 
 
 def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
     sample = block_sample(block, request.sampling)
     drawn, n_rows = sample.block, sample.residuals.shape[1]
-    variance = sample.loss.variance(sample.residuals)
-    row_values = [variance := sample.boosted(drawn.weighted(variance))]
+    variance = sample.boosted(drawn.weighted(sample.loss.variance(sample.residuals)))
+    row_values = [variance]
     curvature = variance.sum(1, keepdim=True)
     if len(variance) > 1:
         weights = sample.boosted(drawn.weighted(torch.ones_like(variance[:1])))
