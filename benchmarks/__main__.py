@@ -4,14 +4,17 @@ import argparse
 from importlib import import_module
 
 BENCHMARKS = {
-    "logistic": ["l2", "l2_float32", "small", "l1", "sparse", "cv", "trained"],
+    "logistic": [
+        "l2", "l2_float32", "small", "l1", "sparse", "sparse_l1", "wide_l1", "multiclass",
+        "embeddings", "bounds", "cv", "trained",
+    ],
     "campaign": ["proofs"],
     "mlp": ["accuracy", "tiny", "training", "importances"],
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],
     "gpu": ["exact", "training", "grids", "threshold"],
-}
+}  # fmt: skip
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

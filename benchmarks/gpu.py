@@ -10,26 +10,25 @@ from sktorch_tab import LogisticRegression, MLPClassifier
 
 from . import datasets, search
 from .harness import Table, best_time
-from .logistic import GAP, TOLERANCES, Problem, fastest_peer
 from .mlp import NETWORKS, textbook
+from .peers import GAP, TOLERANCES, Problem, fastest_peer
 from .plain_skorch import plain_skorch
 from .scale import make_rows
 
 
 def exact():
     problem = Problem(*make_rows(1_000_000, 100, dtype=np.float32))
-    optimum = problem.objective(LogisticRegression(tol=1e-7).fit(problem.X, problem.y))
     X, y = torch.tensor(problem.X).cuda(), torch.tensor(problem.y).cuda()
     for tol in TOLERANCES:
         with config_context(array_api_dispatch=True):
             array_api, peer = best_time(partial(linear_model.LogisticRegression(tol=tol).fit, X, y))
         peer.coef_, peer.intercept_ = peer.coef_.cpu().numpy(), peer.intercept_.cpu().numpy()
-        if problem.objective(peer) <= optimum * (1 + GAP):
+        if problem.objective(peer) <= problem.optimum * (1 + GAP):
             break
     table = Table("1M x 100 float32", "Input", "Ours, ms", "Peer", "Peer, ms", "Ratio")
     cases = {
         "Device tensor": ((X, y), array_api, "array-API lbfgs"),
-        "NumPy": ((problem.X, problem.y), *fastest_peer(problem, optimum)),
+        "NumPy": ((problem.X, problem.y), *fastest_peer(problem)),
     }
     for name, (data, peer_seconds, peer) in cases.items():
         seconds = best_time(partial(LogisticRegression(device="cuda").fit, *data))[0]

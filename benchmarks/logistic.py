@@ -1,23 +1,19 @@
-"""The exact solver against each peer at the loosest tolerance that reaches the same gap."""
+"""The exact solver against the fastest peer, on each kind of problem."""
 
-from dataclasses import dataclass
 from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-from scipy.special import logsumexp
 from sklearn import linear_model
 
 from sktorch_tab import LogisticRegression, LogisticRegressionCV
 from sktorch_tab._data.rows import LocalRows
 
-from . import datasets
+from . import datasets, wide_data
 from .harness import Table, best_time
+from .peers import GAP, Problem, fastest_peer
 
-GAP = 1e-6
-TOLERANCES = [10 ** (-half / 2) for half in range(3, 19)]
 LARGE = [
     "adult", "bank_marketing", "california_housing", "covertype_15k", "credit_default",
     "eeg_eye_state", "electricity", "hotel_bookings", "htru2", "letter", "online_shoppers",
@@ -26,95 +22,23 @@ LARGE = [
 ]  # fmt: skip
 SMALL = ["200x10", "1000x24", "500x5000", "hypothyroid", "segment", "hiva"]
 L1_SETS = ["adult", "credit_default", "online_shoppers", "spambase", "20000x200", "wine_quality"]
-
-
-@dataclass
-class Problem:
-    X: object
-    y: np.ndarray
-    l1_ratio: float = 0.0
-
-    def objective(self, model):
-        coef = np.atleast_2d(model.coef_).astype(float)
-        X = self.X if sp.issparse(self.X) else np.asarray(self.X, float)
-        logits = X @ coef.T + model.intercept_
-        logits = np.c_[np.zeros(len(logits)), logits] if len(coef) == 1 else logits
-        loss = (logsumexp(logits, axis=1) - logits[np.arange(len(logits)), self.y]).sum()
-        return loss + self.l1_ratio * np.abs(coef).sum() + (1 - self.l1_ratio) / 2 * (coef**2).sum()
-
-
-def _scikit_learn(solver, max_iter=5000):
-    def make(problem, tol):
-        # A large scaling all but lifts liblinear's penalty on the intercept.
-        return linear_model.LogisticRegression(
-            solver=solver,
-            tol=tol,
-            max_iter=max_iter,
-            l1_ratio=problem.l1_ratio,
-            intercept_scaling=100,
-        )
-
-    return make
-
-
-def _intelex(solver):
-    def make(problem, tol):
-        from sklearnex.linear_model import LogisticRegression
-
-        return LogisticRegression(solver=solver, tol=tol, max_iter=5000)
-
-    return make
-
-
-def _glum(problem, tol):
-    from glum import GeneralizedLinearRegressor
-
-    alpha, ratio = 1 / len(problem.y), problem.l1_ratio
-    return GeneralizedLinearRegressor(
-        family="binomial", alpha=alpha, l1_ratio=ratio, gradient_tol=tol
-    )
-
-
-def _skglm(problem, tol):
-    from skglm import SparseLogisticRegression
-
-    return SparseLogisticRegression(
-        1 / len(problem.y), l1_ratio=problem.l1_ratio, tol=tol, max_iter=100
-    )
-
-
-def peers_for(problem):
-    """The peers that can fit a problem, likely winners first."""
-    n_classes, ratio = len(np.unique(problem.y)), problem.l1_ratio
-    binary, narrow = n_classes == 2, problem.X.shape[1] * n_classes <= 4200
-    if ratio:
-        peers = {"glum": _glum, "skglm": _skglm} if binary else {}
-        peers |= {"liblinear": _scikit_learn("liblinear", 100)} if binary and ratio == 1 else {}
-        return peers | {"saga": _scikit_learn("saga", 3000)}
-    solvers = ["newton-cholesky"] * narrow + ["newton-cg", "lbfgs"]
-    peers = {solver: _scikit_learn(solver) for solver in solvers}
-    if sp.issparse(problem.X):
-        return peers | {"liblinear": _scikit_learn("liblinear")}
-    peers |= {f"intelex {solver}": _intelex(solver) for solver in ("lbfgs", "newton-cg")}
-    return peers | ({"glum": _glum} if binary and narrow else {})
-
-
-def fastest_peer(problem, optimum):
-    """Tighten each peer until it reaches the gap, or is already slower than another that does."""
-    best = (np.inf, "none reaches the gap")
-    for name, make in peers_for(problem).items():
-        for tol in TOLERANCES:
-            fit = partial(make(problem, tol).fit, problem.X, problem.y)
-            seconds, model = best_time(fit, budget=0, settle=tol == TOLERANCES[0])
-            if problem.objective(model) <= optimum * (1 + GAP):
-                if seconds < 2 * best[0]:
-                    best = min(best, (best_time(fit, budget=0.3)[0], name))
-                break
-            # A quick first call may be slow only from importing, and skglm's from compiling.
-            warm = tol < TOLERANCES[0] or (seconds > 1 and name != "skglm")
-            if seconds > 1.2 * best[0] and warm:
-                break
-    return best
+BOUNDED_SETS = ["australian", "telco_churn", "credit_default", "adult", "300000x50"]
+# Each with a value of C that suits it.
+SPARSE_L1_SETS = {
+    "sms_spam bigrams": 10, "reuters_grain bigrams": 10, "text 50000x400000": 5,
+    "lecture_ratings IDs": 1, "IDs 730000x41000": 0.3, "hiva": 0.3, "fingerprints 38000x1600": 0.1,
+}  # fmt: skip
+WIDE_L1_SETS = {"reuters_grain 500 rows": 30, "genes 400x20000": 0.1, "genes 1200x70000": 0.03}
+MULTICLASS_SETS = [
+    "flights by carrier",
+    "flights by dest",
+    "text 20000x100000x20",
+    "IDs 330000x20000x16",
+]
+EMBEDDING_SETS = [
+    "letter features", "embeddings 20000x1024x100", "embeddings 200000x384x20",
+    "embeddings 10000x384x1000",
+]  # fmt: skip
 
 
 def count_passes(fit):
@@ -138,13 +62,11 @@ def compare(title, problems):
     ]
     table = Table(title, *columns)
     for name, problem in problems:
-        tight = LogisticRegression(l1_ratio=problem.l1_ratio, tol=1e-7, max_iter=1000)
-        optimum = problem.objective(tight.fit(problem.X.astype(float), problem.y))
-        fit = partial(LogisticRegression(l1_ratio=problem.l1_ratio).fit, problem.X, problem.y)
+        fit = problem.fit_by(problem.ours())
         seconds, model = best_time(fit)
-        gap = 1 - optimum / problem.objective(model)
+        gap = 1 - problem.optimum / problem.objective(model)
         assert gap <= model.dual_gap_ <= GAP, f"{name}: the gap is {gap}"
-        peer_seconds, peer = fastest_peer(problem, optimum)
+        peer_seconds, peer = fastest_peer(problem)
         shape = "{:,} x {:,}, {} classes".format(*problem.X.shape, len(model.classes_))
         timing = (1e3 * seconds, peer, 1e3 * peer_seconds, peer_seconds / seconds)
         table.add(name, shape, count_passes(fit), f"{model.dual_gap_:.0e}", *timing)
@@ -176,6 +98,51 @@ def l1(names=L1_SETS):
 
 def sparse(names=("sms_spam", "reuters_grain", "a9a")):
     compare("Sparse L2", ((name, Problem(*datasets.sparse(name))) for name in names))
+
+
+def _wide(names, l1_ratio=0.0):
+    for name in names:
+        C = (SPARSE_L1_SETS | WIDE_L1_SETS).get(name, 1) if l1_ratio else 1
+        yield f"{name}, C={C}" if l1_ratio else name, Problem(*wide_data.load(name), l1_ratio, C)
+
+
+def sparse_l1(names=SPARSE_L1_SETS):
+    compare("Sparse L1", _wide(names, 1.0))
+    compare("Sparse elastic net, l1_ratio=0.5", _wide(names, 0.5))
+
+
+def wide_l1(names=WIDE_L1_SETS):
+    compare("Dense L1, far more columns than rows", _wide(names, 1.0))
+
+
+def multiclass(names=MULTICLASS_SETS):
+    compare("Sparse L2, many classes", _wide(names))
+
+
+def embeddings(names=EMBEDDING_SETS):
+    compare("Embeddings", _wide(names))
+
+
+def _bounded(names, l1_ratio):
+    """A quarter of the coefficients have a sign, a tenth a box. One is fixed, and two exempt."""
+    for name in names:
+        X, y = datasets.dense(name)
+        rng, n_columns = np.random.default_rng(0), X.shape[1]
+        kinds = [(-np.inf, np.inf), (0, np.inf), (-0.1, 0.1)]
+        limits, factor = (
+            rng.choice(kinds, n_columns, p=[0.65, 0.25, 0.1]),
+            rng.uniform(0.5, 2, n_columns),
+        )
+        limits[0], factor[1:3] = 0.2, 0
+        yield (
+            name,
+            Problem(X, y, l1_ratio, by_column={"coef_bounds": limits, "penalty_factor": factor}),
+        )
+
+
+def bounds(names=BOUNDED_SETS):
+    compare("Bounds and penalty factors, L2", _bounded(names, 0.0))
+    compare("Bounds and penalty factors, l1_ratio=0.5", _bounded(names, 0.5))
 
 
 def trained(names=None):

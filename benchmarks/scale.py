@@ -13,7 +13,7 @@ import numpy as np
 from sktorch_tab import LogisticRegression, MLPClassifier
 
 from .harness import Table, best_time
-from .logistic import Problem
+from .peers import Problem
 
 
 def make_rows(n_rows, n_columns, seed=0, dtype=np.float64):

@@ -1,0 +1,166 @@
+"""Other logistic regressions, each at the loosest tolerance that reaches the same gap."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from types import SimpleNamespace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import logsumexp
+from sklearn import linear_model
+
+from sktorch_tab import LogisticRegression
+
+from .harness import best_time
+
+GAP = 1e-6
+TOLERANCES = [10 ** (-half / 2) for half in range(3, 19)]
+# A constant column this large all but lifts the penalty from an intercept that has one.
+INTERCEPT_SCALING = 100
+MAX_ROWS_WITHOUT_HEATS = 100_000
+MAX_FACTORED = 4200  # coefficients, for the peers that form a dense Hessian
+
+
+@dataclass
+class Problem:
+    X: object
+    y: np.ndarray
+    l1_ratio: float = 0.0
+    C: float = 1.0
+    by_column: dict = field(default_factory=dict)  # coef_bounds and penalty_factor, as arrays
+
+    def ours(self, **parameters):
+        return LogisticRegression(C=self.C, l1_ratio=self.l1_ratio, **self.by_column, **parameters)
+
+    def objective(self, model):
+        coef = np.atleast_2d(model.coef_).astype(float)
+        low, high = np.transpose(self.by_column.get("coef_bounds", (-np.inf, np.inf)))
+        coef = coef.clip(low, high)
+        X = self.X if sp.issparse(self.X) else np.asarray(self.X, float)
+        logits = X @ coef.T + model.intercept_
+        logits = np.c_[np.zeros(len(logits)), logits] if len(coef) == 1 else logits
+        loss = (logsumexp(logits, axis=1) - logits[np.arange(len(logits)), self.y]).sum()
+        penalty = self.l1_ratio * np.abs(coef) + (1 - self.l1_ratio) / 2 * coef**2
+        return loss + (penalty * self.by_column.get("penalty_factor", 1)).sum() / self.C
+
+    @cached_property
+    def optimum(self):
+        return self.objective(self.ours(tol=1e-6, max_iter=1000).fit(self.X.astype(float), self.y))
+
+    @property
+    def alpha(self):
+        return 1 / self.C / len(self.y)
+
+    def fit_by(self, model):
+        return partial(model.fit, self.X, self.y)
+
+
+def _scikit_learn(solver, problem, tol):
+    settings = {"C": problem.C, "l1_ratio": problem.l1_ratio, "tol": tol, "max_iter": 3000}
+    if solver == "liblinear":
+        settings |= {"intercept_scaling": INTERCEPT_SCALING, "max_iter": 100}
+    return problem.fit_by(linear_model.LogisticRegression(solver=solver, **settings))
+
+
+def _intelex(solver, problem, tol):
+    from sklearnex.linear_model import LogisticRegression
+
+    return problem.fit_by(LogisticRegression(C=problem.C, solver=solver, tol=tol, max_iter=5000))
+
+
+def _glum(problem, tol):
+    from glum import GeneralizedLinearRegressor
+
+    settings = {"alpha": problem.alpha, "l1_ratio": problem.l1_ratio, "gradient_tol": tol}
+    if problem.by_column:
+        factor, (low, high) = (problem.by_column[k].T for k in ("penalty_factor", "coef_bounds"))
+        settings |= {"P1": factor, "P2": factor, "lower_bounds": low, "upper_bounds": high}
+    return problem.fit_by(GeneralizedLinearRegressor(family="binomial", **settings))
+
+
+def _skglm(problem, tol):
+    from skglm import SparseLogisticRegression
+
+    settings = {"l1_ratio": problem.l1_ratio, "tol": tol, "max_iter": 100}
+    return problem.fit_by(SparseLogisticRegression(problem.alpha, **settings))
+
+
+def _celer(problem, tol):
+    """It has no intercept, so it gets a constant column, which is added before the timing."""
+    from celer import LogisticRegression
+
+    constant = np.full((len(problem.y), 1), float(INTERCEPT_SCALING))
+    X = problem.X
+    X = sp.hstack([X, constant], format="csr") if sp.issparse(X) else np.hstack([X, constant])
+
+    def fit():
+        [coef] = LogisticRegression(C=problem.C, tol=tol).fit(X, problem.y).coef_
+        return SimpleNamespace(coef_=coef[:-1], intercept_=coef[-1] * INTERCEPT_SCALING)
+
+    return fit
+
+
+def peers_for(problem):
+    """The peers that can fit a problem, likely winners first."""
+    n_classes, ratio = len(np.unique(problem.y)), problem.l1_ratio
+    binary, narrow = n_classes == 2, problem.X.shape[1] * n_classes <= MAX_FACTORED
+    glum = {"glum": _glum} if binary and narrow else {}
+
+    def scikit_learn(*solvers):
+        return {solver: partial(_scikit_learn, solver) for solver in solvers}
+
+    if problem.by_column:
+        return {"glum": _glum}
+    if ratio and not binary:
+        return scikit_learn("saga")
+    if ratio:
+        for_l1_alone = scikit_learn("liblinear") | {"celer": _celer} if ratio == 1 else {}
+        return glum | {"skglm": _skglm} | for_l1_alone
+    peers = scikit_learn(*["newton-cholesky"] * narrow, "newton-cg", "lbfgs")
+    if sp.issparse(problem.X):
+        return peers | scikit_learn(*["liblinear"] * binary)
+    return peers | {f"intelex {s}": partial(_intelex, s) for s in ("newton-cg", "lbfgs")} | glum
+
+
+def _time_to_gap(make, problem, to_beat):
+    """The time at the loosest tolerance that reaches the gap, unless that is clearly too slow."""
+    # The first call imports, and skglm's compiles.
+    few = np.unique(np.append(np.unique(problem.y, return_index=True)[1], np.arange(50)))
+    X = problem.X.iloc[few] if hasattr(problem.X, "iloc") else problem.X[few]
+    best_time(make(replace(problem, X=X, y=problem.y[few], C=100), 0.1), 0)
+    failed, level, reached = -1, 0, None
+    while failed < level < len(TOLERANCES):
+        fit = make(problem, TOLERANCES[level])
+        seconds, model = best_time(fit, budget=0, settle=False)
+        gap = problem.objective(model) / problem.optimum - 1
+        if gap <= GAP:
+            reached, level = (seconds, fit), level - 1
+        elif reached or seconds > 1.2 * to_beat:
+            break
+        else:
+            # Tolerances that are skipped here are tried on the way back.
+            skip = int(math.log10(min(gap, 1) / GAP) / 1.5) if gap == gap else 0
+            failed, level = level, min(level + 1 + skip, max(len(TOLERANCES) - 1, level + 1))
+    if not reached or reached[0] > 2 * to_beat:
+        return np.inf
+    return min(reached[0], best_time(reached[1], budget=0.3)[0]) if reached[0] < 5 else reached[0]
+
+
+def _race(problem, peers):
+    times = {}
+    for name, make in peers.items():
+        times[name] = _time_to_gap(make, problem, min(times.values(), default=np.inf))
+    return times
+
+
+def fastest_peer(problem):
+    peers = peers_for(problem)
+    if problem.l1_ratio and len(problem.y) > MAX_ROWS_WITHOUT_HEATS and len(peers) > 1:
+        # Some L1 peers would take hours, so a tenth of the rows picks those within 2x of the best.
+        times = _race(replace(problem, X=problem.X[::10], y=problem.y[::10]), peers)
+        peers = {
+            k: peers[k] for k in sorted(peers, key=times.get) if times[k] <= 2 * min(times.values())
+        }
+    name, seconds = min(_race(problem, peers).items(), key=lambda item: item[1])
+    return seconds, name if seconds < np.inf else "none reaches the gap"
