@@ -107,6 +107,22 @@ def _penalty(rng):
     return {"C": C, "l1_ratio": rng.choice([0, 0, 0.5, 1]) * (np.inf > C)}
 
 
+def _factors(rng, n_columns):
+    """A few exempt columns, and a thousandfold range among the others."""
+    factors = 10 ** rng.uniform(-1.5, 1.5, n_columns)
+    factors[rng.integers(min(n_columns, 20), size=rng.integers(3))] = 0
+    return factors
+
+
+def _bounds(rng, X):
+    """Signs, boxes with and without zero in them, and offsets, each on its column's scale."""
+    kinds = [(-np.inf, np.inf), (0, np.inf), (-np.inf, 0), (-0.3, 0.2), (0.1, np.inf), (0.5, 0.5)]
+    chances = [0.4, 0.2, 0.2, 0.1, 0.05, 0.05] if X.shape[1] < 100 else [0.5, 0.2, 0.2, 0.1, 0, 0]
+    squares = X.astype(float).power(2) if sp.issparse(X) else X.astype(float) ** 2
+    scale = np.sqrt(squares.mean(0))
+    return rng.choice(kinds, X.shape[1], p=chances) / np.where(scale > 0, scale, 1)[:, None]
+
+
 def draw(seed):
     rng = np.random.default_rng(seed)
     traits = ["wide"] if seed % WIDE_EVERY == WIDE_EVERY - 1 else []
@@ -136,4 +152,8 @@ def draw(seed):
     problem.parameters = _penalty(rng) | {"fit_intercept": not has("no intercept", 0.15)}
     if has("warm start", 0.15):
         problem.warm_parameters = _penalty(rng)
+    if has("penalty factors", 0.15):
+        problem.parameters["penalty_factor"] = _factors(rng, X.shape[1])
+    if y.max() == 1 and has("bounds", 0.3):
+        problem.parameters["coef_bounds"] = _bounds(rng, X)
     return problem

@@ -1,8 +1,8 @@
 """A slow float64 solver that shares no code and few ideas with the package.
 
 It is Newton's method on all rows, with a logarithmic barrier in place of the L1 term (Koh, Kim and
-Boyd, 2007). An ill-conditioned step comes from a singular value decomposition of the weighted rows.
-Objectives are added up in extended precision.
+Boyd, 2007) and of each bound. An ill-conditioned step comes from a singular value decomposition of
+the weighted rows. Objectives are added up in extended precision.
 """
 
 import numpy as np
@@ -13,7 +13,10 @@ MAX_SVD_COEFFICIENTS = 500
 
 
 class Reference:
-    def __init__(self, X, y, weights, C, l1_ratio, fit_intercept):
+    def __init__(
+        self, X, y, weights, C, l1_ratio, fit_intercept, penalty_factor=1, coef_bounds=None
+    ):
+        n_columns = X.shape[1]
         X = X.astype(float)
         if fit_intercept:
             X = (
@@ -27,7 +30,15 @@ class Reference:
         self.n_classes = y.max() + 1
         self.shape = (1 if self.n_classes == 2 else self.n_classes, X.shape[1])
         penalised = np.ones(self.shape)
-        penalised[:, -1] = not fit_intercept
+        penalised[:, n_columns:], penalised[:, :n_columns] = 0, penalty_factor
+        self.low, self.high = np.full(self.shape, -np.inf), np.full(self.shape, np.inf)
+        if coef_bounds is not None:
+            self.low[:, :n_columns], self.high[:, :n_columns] = coef_bounds.T
+        self.fixed = self.low == self.high
+        self.walls = [
+            (s, end, np.isfinite(end) & ~self.fixed) for s, end in ((1, self.low), (-1, self.high))
+        ]
+        self.size = np.sqrt((self.X * self.X).mean(0)) + 1e-30
         self.l1, self.l2 = penalised * l1_ratio / C, penalised * (1 - l1_ratio) / C
 
     def parameters_of(self, model):
@@ -46,7 +57,11 @@ class Reference:
         terms = (abs(self.X) @ np.abs(theta).T).sum(1) * np.minimum(losses, 1) * self.weights
         rounding = rounded_up * np.finfo(float).eps * np.linalg.norm(terms)
         l1 = self.l1 * np.abs(theta)
+        if (theta < self.low).any() or (theta > self.high).any():
+            return np.inf
         if barrier:
+            for sign, end, is_wall in self.walls:
+                rounding -= barrier * np.log((sign * (theta - end) * self.size)[is_wall]).sum()
             root = np.hypot(barrier, l1)
             l1 = root - barrier * (1 + np.log((barrier + root) / (2 * barrier)))
         return (
@@ -66,6 +81,10 @@ class Reference:
             root = np.hypot(barrier, self.l1 * theta)
             gradient = gradient + self.l1**2 * theta / (barrier + root)
             ridge = ridge + self.l1**2 * barrier / (root * (barrier + root))
+            for _, end, is_wall in self.walls:
+                nearness = np.where(is_wall, 1 / (theta - end), 0)
+                gradient, ridge = gradient - barrier * nearness, ridge + barrier * nearness**2
+        gradient, ridge = gradient * ~self.fixed, np.where(self.fixed, 1e100, ridge)
 
         def block(a, b):
             curvature = self.weights * proba[:, a] * (rest[:, a] if a == b else -proba[:, b])
@@ -104,6 +123,7 @@ class Reference:
         value = self.value(theta, barrier)
         for _ in range(n_steps):
             step, gradient = self._newton_step(theta, barrier)
+            step[self.fixed] = 0
             decrement = -(step * gradient).sum()
             if decrement < max(barrier, 1e-17 * value) or value < 1e-13 * self.weights.sum():
                 break
@@ -119,10 +139,13 @@ class Reference:
 
     def lowest_value(self, start=None):
         """The lowest objective on the way from zero, or from a `start` that may be near the end."""
-        theta = np.zeros(self.shape) if start is None else start
+        theta = np.zeros(self.shape).clip(self.low, self.high) if start is None else start
         lowest = self.value(theta)
+        margin = np.minimum(1 / self.size, self.high - self.low) * (0.1 if start is None else 1e-8)
+        theta = theta.clip(self.low + margin, self.high - margin)
         n_steps = 60 if start is None else 15 if theta.size <= MAX_SVD_COEFFICIENTS else 4
-        shares = 10.0 ** np.arange(-1 if start is None else -9, -12, -2) if self.l1.any() else [0]
+        has_kinks = self.l1.any() or any(is_wall.any() for *_, is_wall in self.walls)
+        shares = 10.0 ** np.arange(-1 if start is None else -9, -12, -2) if has_kinks else [0]
         with np.errstate(all="ignore"):
             for share in shares:
                 theta = self._descend(theta, float(share * lowest / theta.size), n_steps)

@@ -27,6 +27,7 @@ def to_sklearn(model: Any) -> Any:
     -------
     sklearn.linear_model.LogisticRegression or Pipeline
         Fitted, with the same predictions. A copy of any transformers stays in front of it.
+        scikit-learn has no `coef_bounds` or `penalty_factor`, so a new fit of it would lack them.
 
     Examples
     --------

@@ -11,6 +11,7 @@ from ._data.matrix import to_numpy
 from ._estimators.batch import FitInput
 from ._estimators.exact import read_rows
 from ._estimators.linear import LinearClassifier, LinearState
+from ._estimators.per_column import read_column_terms
 from ._estimators.wrapped import unwrap
 from ._solvers.covariance import maximum_likelihood
 
@@ -87,13 +88,14 @@ def coefficient_table(
         Indexed by feature, ``intercept`` first, with ``coef``, ``std_error``, ``z``, ``p_value``,
         ``ci_lower``, ``ci_upper``, ``odds_ratio``, ``odds_ratio_lower`` and ``odds_ratio_upper``.
         With more than two classes the index is (class, feature), and each class is compared with
-        ``classes_[0]``.
+        ``classes_[0]``. A coefficient that `coef_bounds` fixes is an offset: its row has only
+        ``coef`` and ``odds_ratio``.
 
     Raises
     ------
     ValueError
         Where the statistics would not be valid: a penalised, class-weighted or unconverged fit,
-        separation, or collinear columns. The message says what to do.
+        separation, collinear columns, or a coefficient at a bound. The message says what to do.
 
     Examples
     --------
@@ -111,6 +113,7 @@ def coefficient_table(
     fitted, names = parts.classifier, parts.feature_names()
     _require_maximum_likelihood(fitted)
     state = LinearState.of(fitted)
+    terms = read_column_terms(fitted, state)
     reader, data = (
         fitted._with(state).set_params(device="auto"),
         FitInput(parts.transform(X), y, sample_weight),
@@ -118,7 +121,7 @@ def coefficient_table(
     with own_torch_modes():
         rows = read_rows(reader, state, data)[1]
         values, errors = maximum_likelihood(
-            rows, names, fitted.fit_intercept, (to_numpy(state.coef_), state.intercept_)
+            rows, names, fitted.fit_intercept, terms, (to_numpy(state.coef_), state.intercept_)
         )
 
     order = [-1] * fitted.fit_intercept + list(range(len(names)))
@@ -126,6 +129,7 @@ def coefficient_table(
     index = pd.Index(["intercept"] * fitted.fit_intercept + names, name="feature")
     if len(values) > 1:
         index = pd.MultiIndex.from_product([fitted.classes_[1:], index], names=["class", "feature"])
+    error = np.where(error > 0, error, np.nan)
     margin = ndtri((1 + confidence) / 2) * error
     with np.errstate(over="ignore"):
         columns = {
@@ -145,7 +149,10 @@ def coefficient_table(
 def _require_maximum_likelihood(classifier: Any) -> None:
     if not isinstance(classifier, LinearClassifier):
         raise TypeError(f"{type(classifier).__name__} has no coefficients; use importance_table.")
-    if classifier._effective_penalty()[0] < _UNPENALISED_C:
+    factor = read_column_terms(classifier, LinearState.of(classifier)).factor
+    penalises_intercept = classifier.solver == "liblinear" and classifier.fit_intercept
+    largest = max(np.max(factor), penalises_intercept)
+    if classifier._effective_penalty()[0] < _UNPENALISED_C * float(largest):
         raise ValueError(
             "The model is penalised, which shrinks its coefficients, so standard errors and "
             "p-values do not apply. Fit LogisticRegression(penalty=None), or use importance_table."

@@ -55,6 +55,14 @@ def test_german_credit(example):
     assert result["difference"] < 1e-4
 
 
+def test_scorecard(example):
+    result = example("scorecard.py", "german.data")
+    points = result["points"]
+    assert result["aucs"]["Scorecard"] > result["aucs"]["Free"] - 0.005 > 0.75
+    assert points.loc[result["lowers_risk"], "Free"].min() < 0
+    assert points.loc[result["lowers_risk"], "Scorecard"].min() == 0
+
+
 def test_loan_approval(example):
     accuracies = example("loan_approval.py", "loan_prediction_train.csv")["accuracies"]
     assert list(accuracies.values()) == pytest.approx([0.80] * 2, abs=0.02)

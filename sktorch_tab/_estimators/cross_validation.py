@@ -11,10 +11,11 @@ from .._data.device import own_torch_modes
 from .._data.matrix import Matrix, to_numpy
 from .._data.moments import column_moments
 from .._data.targets import Targets
+from .._problem.penalty import ElasticNet
 from . import exact
 from .linear import LinearState
 from .parameters import given
-from .penalties import elastic_net
+from .per_column import read_column_terms
 from .scoring import fold_scorer
 
 
@@ -45,17 +46,21 @@ def cross_validate(
     to_scorer: dict[str, Any],
     by_alpha: bool,
 ) -> PathState:
+    terms = read_column_terms(model, state)
     results = Parallel(n_jobs=model.n_jobs, prefer="threads", verbose=model.verbose)(
-        delayed(_score_fold)(model, state, X, targets, *fold, to_scorer) for fold in folds
+        delayed(_score_fold)(model, state, terms, X, targets, *fold, to_scorer) for fold in folds
     )
     shape = (len(results), len(state.l1_ratios_), len(state.Cs_))
     paths, scores, n_iter = (np.array(part) for part in zip(*results))
     paths, scores = paths.reshape(*shape, *paths.shape[2:]), scores.reshape(shape)
     state, mean = _choose(state, paths, scores, model.refit, by_alpha)
     rows = exact.local_rows(X, targets, model.device)
-    coef, intercept = mean[:, :-1], mean[:, -1]
+    # The rounding of a mean can cross a bound.
+    coef, intercept = mean[:, :-1].clip(terms.low, terms.high), mean[:, -1]
     if model.refit:
-        penalty = elastic_net(state.alpha_ / rows.totals.sum(), state.l1_ratio_)
+        penalty = terms._replace(
+            strength=state.alpha_ / rows.totals.sum(), l1_ratio=state.l1_ratio_
+        )
         [state] = exact.solve(model, state, rows, [penalty], (coef, intercept))
     else:
         state = state.with_moments(column_moments(rows, state.names), rows)
@@ -72,6 +77,7 @@ def cross_validate(
 def _score_fold(
     model: Any,
     state: PathState,
+    terms: ElasticNet,
     X: Matrix,
     targets: Targets,
     train: Any,
@@ -89,7 +95,11 @@ def _score_fold(
         raise ValueError("All test rows of a fold have zero weight. Drop such rows first.")
     rows = exact.local_rows(X[train], targets.take(train), model.device)
     strengths = state.alphas_ / rows.totals.sum()
-    penalties = [elastic_net(each, ratio) for ratio in state.l1_ratios_ for each in strengths]
+    penalties = [
+        terms._replace(strength=each, l1_ratio=ratio)
+        for ratio in state.l1_ratios_
+        for each in strengths
+    ]
     with own_torch_modes():
         states = exact.solve(model, state, rows, penalties)
 

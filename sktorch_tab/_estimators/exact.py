@@ -16,7 +16,7 @@ from .._data.rows import LocalRows, Rows
 from .._data.targets import Targets
 from .._problem.loss import loss_of
 from .._problem.objective import Intercept
-from .._problem.penalty import Penalty
+from .._problem.penalty import ElasticNet
 from .._solvers.certificate import Solution
 from .._solvers.costs import job_size
 from .._solvers.solve import Coefficients, Report, Solver
@@ -78,7 +78,7 @@ def solve(
     model: LinearClassifier,
     state: Any,
     rows: Rows,
-    penalties: Sequence[Penalty],
+    penalties: Sequence[ElasticNet],
     start: Coefficients | None = None,
     report: Report | None = None,
     goal: float | None = None,
@@ -92,7 +92,7 @@ def _solve(
     model: LinearClassifier,
     state: LinearState,
     rows: Rows,
-    penalties: Sequence[Penalty],
+    penalties: Sequence[ElasticNet],
     start: Coefficients | None = None,
     report: Report | None = None,
     goal: float | None = None,
@@ -112,7 +112,7 @@ def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]
     def solve_path(each: FitInput) -> tuple[LinearState, list[Solution]]:
         with own_torch_modes():
             state, rows = models[0]._read_exact(LinearState(), each)
-            penalties = [model._penalty(rows.totals.sum()) for model in models]
+            penalties = [model._penalty(state, rows.totals.sum()) for model in models]
             return _solve(models[0], state, rows, penalties)
 
     for index, each in enumerate(data):

@@ -77,6 +77,7 @@ class LinearClassifier(Classifier):
     coef_: Any
     intercept_: np.ndarray
     class_weight: Any
+    coef_bounds: Any
     device: Any
     fit_intercept: bool
     intercept_scaling: Any
@@ -152,8 +153,9 @@ class LinearClassifier(Classifier):
         return replace(state, classes_=classes)
 
     def _keeps_float32(self, rows: Rows, moments: Moments) -> bool:
-        """As in scikit-learn, except for data that needed float64 to be read."""
-        return rows.holds_float32 and moments.fit_float32 and self.solver != "liblinear"
+        """As in scikit-learn, unless the data needed float64 or rounding could cross a bound."""
+        is_usual = self.solver != "liblinear" and self.coef_bounds is None
+        return rows.holds_float32 and moments.fit_float32 and is_usual
 
     def _effective_penalty(self) -> tuple[float, float]:
         """The fitted model's C and l1_ratio, however they were given."""

@@ -10,7 +10,7 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.metaestimators import available_if
 
 from .._data.rows import Rows
-from .._problem.penalty import Penalty
+from .._problem.penalty import ElasticNet
 from .._training.plan import Outcome, Setting
 from . import exact, logistic_training
 from .batch import Fit, FitInput, Sharing
@@ -18,7 +18,8 @@ from .gradient import Prepared, has_validation, train_many, train_on_chunk, trai
 from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, LinearState
 from .logistic_training import DEFAULT_LR
 from .parameters import NONE, PLACEHOLDER, POSITIVE, Rule, check_parameters, given, number, one_of
-from .penalties import elastic_net, read_strength
+from .penalties import read_strength
+from .per_column import exempts_a_column, read_column_terms
 from .routing import route_to_callbacks
 
 GRADIENT_DEFAULTS = {"momentum": 0.9, "batch_size": "auto", "lr_schedule": "auto"}
@@ -85,6 +86,12 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
     callbacks : list of skorch callbacks, default=None
         If one watches validation scores and `fit` gets no ``X_val``, a fifth of the rows is held
         out for it.
+    coef_bounds : dict or array-like of shape (n_features, 2), default=None
+        ``(low, high)`` for each coefficient, in the units of X, with None for an open side. A dict
+        has column names or positions as keys. Equal bounds fix a coefficient, so
+        ``{"log_exposure": (1, 1)}`` is an offset. For two classes only.
+    penalty_factor : dict or array-like of shape (n_features,), default=None
+        A factor on each column's L1 and L2 penalty; 0 exempts it. Columns that a dict omits have 1.
 
     Attributes
     ----------
@@ -151,6 +158,8 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         batch_size: int | str = "auto",
         lr_schedule: str = "auto",
         callbacks: Any = None,
+        coef_bounds: Any = None,
+        penalty_factor: Any = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -174,6 +183,8 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         self.batch_size = batch_size
         self.lr_schedule = lr_schedule
         self.callbacks = callbacks
+        self.coef_bounds = coef_bounds
+        self.penalty_factor = penalty_factor
 
     def fit(
         self,
@@ -240,8 +251,9 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
             )
         return self.solver not in DEFAULT_LR and not asks_for_gradients
 
-    def _penalty(self, total_weight: float) -> Penalty:
-        return elastic_net(*read_strength(self, total_weight))
+    def _penalty(self, state: LinearState, total_weight: float) -> ElasticNet:
+        strength, l1_ratio = read_strength(self, total_weight)
+        return read_column_terms(self, state)._replace(strength=strength, l1_ratio=l1_ratio)
 
     def _effective_penalty(self) -> tuple[float, float]:
         weight = LinearState.of(self)._total_weight_ or 1.0
@@ -262,7 +274,7 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         if self._is_exact():
             state, rows = self._read_exact(state, data)
             report = exact.reporter(self._with(state), task, at_begin, at_end)
-            penalty = self._penalty(rows.totals.sum())
+            penalty = self._penalty(state, rows.totals.sum())
             [state] = exact.solve(self, state, rows, [penalty], state.coefficients, report)
         else:
             state = train_one(self, state, data)
@@ -301,7 +313,8 @@ class LogisticRegression(CallbackSupportMixin, LinearClassifier):
         if not self._is_exact():
             return Sharing(PENALTY_PARAMETERS | {"lr", "momentum"}, spans_folds=True)
         # A fit that is cut short, or may have no optimum, depends on where it starts.
-        converges = 0 < strength < np.inf and self.max_iter >= 100 and self.tol <= 1e-4
+        has_optimum = 0 < strength < np.inf and not exempts_a_column(self.penalty_factor)
+        converges = has_optimum and self.max_iter >= 100 and self.tol <= 1e-4
         return Sharing(PENALTY_PARAMETERS, spans_folds=False) if converges else None
 
     def _fit_many(

@@ -61,7 +61,7 @@ class LogisticRegressionCV(LinearClassifier):
         Lay out the attributes below by class. The default is that of the installed scikit-learn:
         True for 1.9, and False from 1.10.
     fit_intercept, dual, penalty, solver, tol, max_iter, class_weight, intercept_scaling, \
-random_state, device
+random_state, device, coef_bounds, penalty_factor
         As in :class:`LogisticRegression`. The solver is always the exact one.
 
     Attributes
@@ -132,6 +132,8 @@ feature_names_in_
         random_state: Any = None,
         use_legacy_attributes: bool = IS_SCIKIT_LEARN_1_9,
         device: Any = "auto",
+        coef_bounds: Any = None,
+        penalty_factor: Any = None,
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -152,6 +154,8 @@ feature_names_in_
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
         self.device = device
+        self.coef_bounds = coef_bounds
+        self.penalty_factor = penalty_factor
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Score every setting on every fold, and keep the best.

@@ -17,6 +17,7 @@ from . import exact
 from .batch import FitInput
 from .gradient import Prepared, Samples, make_fold, plan_training, read_validation, split_rows
 from .linear import LinearState
+from .per_column import read_column_terms
 
 DEFAULT_LR = {"adam": 0.03, "sgd": 0.05}
 # What skorch holds out, for callbacks that watch validation scores.
@@ -56,7 +57,11 @@ def prepare(
     center, scale = state.moments.standardization(model.fit_intercept)
     network = LinearNetwork(center, scale, n_logits)
     coef, intercept = state.coefficients or (np.zeros((n_logits, X.shape[1])), base_rates(targets))
-    network.load_state_dict({"weight": coef, "bias": intercept * model.fit_intercept})
+    # The start is within the bounds, and the intercept makes up for that on the mean row.
+    terms = read_column_terms(model, state)
+    within = coef.clip(terms.low, terms.high)
+    intercept = intercept - ((within - coef) * state.moments.mean).sum(1)
+    network.load_state_dict({"weight": within, "bias": intercept * model.fit_intercept})
     splits = split_rows(model, Samples(X, targets), valid, plan, 1, VALIDATION_FRACTION)
     fold = make_fold(state, network, splits, plan, partial)
     fold = settled(fold, plan) if follows_fit else fold
@@ -69,7 +74,7 @@ def setting(model: Any, prepared: Any) -> Setting:
     state, solver = prepared.state, prepared.plan.solver
     return linear_setting(
         prepared.fold.network,
-        model._penalty(state._total_weight_),
+        model._penalty(state, state._total_weight_).on_columns,
         solver,
         model.lr or DEFAULT_LR[solver],
         model.momentum,
@@ -80,14 +85,17 @@ def setting(model: Any, prepared: Any) -> Setting:
 
 def adopt(model: Any, prepared: Any, outcome: Outcome, partial: bool) -> LinearState:
     state, train = prepared.state, prepared.fold.train
-    coefficients = prepared.fold.network.to_user(outcome.weights[0])
+    penalty = model._penalty(state, state._total_weight_)
+    coef, intercept = prepared.fold.network.to_user(outcome.weights[0])
+    # Training keeps to the bounds only as closely as float32 can.
+    coefficients = coef.clip(penalty.low, penalty.high), intercept
     if partial or model.lr or model.callbacks or model.max_iter < DEFAULT_EPOCHS:
         coef, intercept = (part.astype(prepared.dtype) for part in coefficients)
         state = replace(state, coef_=coef, intercept_=intercept)
     else:
         # No fixed rate suits all data, so the exact solver checks the result and takes it further.
         rows = exact.local_rows(train.X, train.targets, prepared.plan.device)
-        penalties = [model._penalty(state._total_weight_)]
+        penalties = [penalty]
         [state] = exact.solve(model, state, rows, penalties, coefficients, goal=DEFAULT_GAP)
     n_iter = np.array([len(outcome.history)], np.int32)
     return replace(state, n_iter_=n_iter, dual_gap_=None, solver_=prepared.plan.solver)

@@ -1,9 +1,8 @@
-"""From the parameters that scikit-learn's versions and we have for a penalty, to a `Penalty`."""
+"""From the parameters that scikit-learn's versions and we have for a penalty, to its strength."""
 
 import warnings
 from typing import Any
 
-from .._problem.penalty import Penalty
 from .parameters import given
 
 
@@ -40,7 +39,3 @@ def read_strength(model: Any, total_weight: float) -> tuple[float, float]:
     if names and strength:
         warnings.warn(f"Setting penalty=None will ignore the {names[0]} parameter.", stacklevel=2)
     return 0.0, 0.0
-
-
-def elastic_net(strength: float, l1_ratio: float) -> Penalty:
-    return Penalty(strength * (1 - l1_ratio), strength * l1_ratio)

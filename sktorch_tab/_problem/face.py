@@ -10,6 +10,7 @@ from .penalty import Penalty
 
 # So many parameters may leave a kink in one step, or as many as are free already.
 MIN_RELEASED = 128
+OVERSHOOT = 1e-15
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ class Face:
         """How far down and up each parameter can move before it meets a kink."""
         theta, penalty = self.take(point.theta), Penalty(*map(self.take, self.penalty.fields))
         low, high = penalty.smooth_piece(theta, self.take(point.slope))
-        return low - theta, high - theta
+        # A step to zero is exact. One to another bound overshoots, and is projected right onto it.
+        down, up = ((end - theta) * (1 + OVERSHOOT * (end != 0)) for end in (low, high))
+        return down, up
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         """The inverse of `values[free]`, with zeros in the other entries."""

@@ -13,7 +13,7 @@ from .._data.blocks import Block
 from .._data.moments import Moments
 from .._data.rows import Rows
 from .loss import Loss, log_loss
-from .penalty import Penalty
+from .penalty import ElasticNet, Penalty
 
 # Smaller probabilities count as zero, which keeps slow denormal floats out of the products.
 PROBABILITY_FLOOR = {torch.float32: 1e-13, torch.float64: 1e-80}
@@ -110,14 +110,14 @@ class Objective:
         self.unused = np.append(constant, not intercept.is_fitted)
         scale = np.append(np.where(constant, np.inf, scale), 1)
         self.standardization = self.center.copy(), scale
-        self.set_penalty(Penalty())
+        self.set_penalty(ElasticNet())
 
-    def set_penalty(self, on_columns: Penalty) -> None:
+    def set_penalty(self, net: ElasticNet) -> None:
         l2, l1, low, high = fields = np.empty((4, self.shape[1]))
-        for field, given, free in zip(fields, on_columns.fields, Penalty().fields):
+        for field, given, free in zip(fields, net.on_columns.fields, Penalty().fields):
             field[:-1], field[-1] = given, free
         if scaling := self.intercept.scaling:
-            l2[-1], l1[-1] = l2[0] / scaling**2, l1[0] / scaling
+            l2[-1], l1[-1] = ElasticNet(*net[:2]).on_columns.in_units(scaling).fields[:2]
         low[self.unused] = high[self.unused] = np.clip(0, low, high)[self.unused]
         self.penalty = Penalty(l2, l1, low, high)
 
@@ -143,16 +143,24 @@ class Objective:
     def start(self, theta: np.ndarray, known: Point | None, may_restart: bool) -> Point:
         """The first point of a fit from `theta`, where the loss may be `known` already."""
         penalty = self.penalty
-        moved = penalty.project(theta)
         if known:
             # A shift of all classes' coefficients leaves the loss as it was.
-            point = _point(moved, known.position, known.loss, known.gradient, penalty)
+            point = _point(
+                penalty.project(theta), known.position, known.loss, known.gradient, penalty
+            )
         else:
-            point = self.evaluate(moved)
+            point = self.evaluate(self._within_bounds(theta))
         if not may_restart or point.value <= 1.01 * math.log(self.loss.n_classes):
             return point
         # A warm start that is worse than guessing is no help.
-        return self.evaluate(penalty.project(self.base_rates()))
+        return self.evaluate(self._within_bounds(self.base_rates()))
+
+    def _within_bounds(self, theta: np.ndarray) -> np.ndarray:
+        """The nearest coefficients, with an intercept that makes up for them on the mean row."""
+        moved = self.penalty.project(theta)
+        if self.intercept.is_free and len(theta) == 1:
+            moved[0, -1] -= dot((moved - theta)[0, :-1], self.moments.mean - self.shift[:-1])
+        return moved
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """Values in the precision of the blocks."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -37,12 +37,6 @@ class Penalty:
     @cached_property
     def is_smooth(self) -> bool:
         return not np.any(self.kinked)
-
-    @property
-    def path_order(self) -> tuple[float, float]:
-        """Keys for `numpy.lexsort` that order penalties by L1 share, and then strongest first."""
-        l2, l1 = np.max(self.l2), np.max(self.l1)
-        return -(l2 + l1), round(l1 / (l2 + l1 or 1), 9)
 
     def in_units(self, scale: Any) -> Self:
         """The same penalty on coefficients that are multiplied by `scale`."""
@@ -121,3 +115,18 @@ class Penalty:
         distance = coef - best
         quadratic = distance * (self.l2 * (coef + best) / 2 - dual)
         return np.maximum(quadratic + self.l1 * (np.abs(coef) - np.abs(best)), 0)
+
+
+class ElasticNet(NamedTuple):
+    """A penalty as users state it. The last three are numbers, or have one value per column."""
+
+    strength: float = 0.0
+    l1_ratio: float = 0.0
+    factor: Any = 1.0
+    low: Any = -np.inf
+    high: Any = np.inf
+
+    @property
+    def on_columns(self) -> Penalty:
+        weight = self.strength * self.factor
+        return Penalty(weight * (1 - self.l1_ratio), weight * self.l1_ratio, self.low, self.high)

@@ -9,7 +9,7 @@ from .._data.rows import Rows
 from .._problem.face import Face
 from .._problem.hessian import Hessian, compute_hessian
 from .._problem.objective import Intercept
-from .._problem.penalty import Penalty
+from .._problem.penalty import ElasticNet
 from .._problem.sample import sampling_at
 from .solve import Coefficients, Solver
 
@@ -28,10 +28,13 @@ class Estimates(NamedTuple):
 
 
 def maximum_likelihood(
-    rows: Rows, names: list[str], fit_intercept: bool, fitted: Coefficients
+    rows: Rows, names: list[str], fit_intercept: bool, terms: ElasticNet, fitted: Coefficients
 ) -> Estimates:
-    """Polish a fit and find its standard errors, or raise an error that says why not."""
-    solver = Solver(rows, names, Intercept(fit_intercept), [Penalty()], goal=1e-15, max_iter=100)
+    """Polish a fit and find its standard errors, or raise an error that says why not.
+
+    `terms` has the bounds, and no strength. A fixed coefficient has an error of zero.
+    """
+    solver = Solver(rows, names, Intercept(fit_intercept), [terms], goal=1e-15, max_iter=100)
     objective = solver.objective
     if np.prod(objective.shape) > MAX_COEFFICIENTS:
         raise ValueError(f"Standard errors are limited to {MAX_COEFFICIENTS:,} coefficients.")
@@ -39,7 +42,10 @@ def maximum_likelihood(
     # With more than two classes, the first is the base, and its parameters are dropped.
     estimated = whole.free.copy()
     estimated[0] = len(estimated) == 1
+    estimated[:, :-1] &= terms.low < terms.high
     estimated[:, -1] &= fit_intercept
+    if not estimated.any():
+        raise ValueError("Every coefficient is fixed, so nothing was estimated.")
     labels = np.broadcast_to(np.array([*names, "the intercept"], object), objective.shape)[
         estimated
     ]
@@ -64,6 +70,13 @@ def maximum_likelihood(
         )
     [solution] = solver.solve(fitted)
     theta = solution.certificate.theta
+    at_bound = estimated[0, :-1] & ((theta[0, :-1] == terms.low) | (theta[0, :-1] == terms.high))
+    if at_bound.any():
+        raise ValueError(
+            f"coef_bounds holds these coefficients at a bound, where standard errors do not apply: "
+            f"{_listed(np.array(names, object)[at_bound])}. Drop those columns, widen their "
+            "bounds, or fix them with equal bounds, and fit again."
+        )
     hessian = hessian_at(theta)
     involved = _flat_direction(hessian.matrix, hessian_at(zero).matrix, SEPARATED, labels)
 
@@ -109,5 +122,9 @@ def _flat_direction(
     """The names of the parameters that the directions without curvature move, if there are any."""
     eigenvalues, vectors = scipy.linalg.eigh(hessian, reference)
     sizes = np.linalg.norm(vectors[:, eigenvalues < threshold], axis=1)
-    involved = list(dict.fromkeys(labels[sizes > 0.05 * sizes.max()]))
+    return _listed(labels[sizes > 0.05 * sizes.max()])
+
+
+def _listed(labels: np.ndarray) -> str:
+    involved = list(dict.fromkeys(labels))
     return ", ".join(involved[:10]) + (", ..." if len(involved) > 10 else "")

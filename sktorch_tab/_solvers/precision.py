@@ -10,7 +10,7 @@ from .._data.blocks import Block
 from .._data.moments import Moments, column_moments
 from .._data.rows import Rows
 from .._problem.objective import Intercept, Objective, Point, Position, block_residuals, dot
-from .._problem.penalty import Penalty
+from .._problem.penalty import ElasticNet
 from .model import Model
 
 # Float32 serves while the gap that its rounding can hide is below this.
@@ -25,12 +25,13 @@ def choose_precision(
     rows: Rows,
     names: list[str] | None,
     intercept: Intercept,
-    penalties: Sequence[Penalty],
+    penalties: Sequence[ElasticNet],
     goal: float,
 ) -> Moments:
     """Set the precision of the first passes, and measure the columns."""
     # Only an L2 penalty limits what float32's rounding can hide.
-    may_round = goal >= FLOAT32_GAP and all(np.all(p.l2) and not np.any(p.l1) for p in penalties)
+    may_round = goal >= FLOAT32_GAP and all(n.strength and not n.l1_ratio for n in penalties)
+    may_round &= all(np.all((n.factor > 0) | (n.low == n.high)) for n in penalties)
     if may_round and rows.float32_is_faster():
         rows.set_precision(torch.float32, None)
     moments = column_moments(rows, names)

@@ -9,7 +9,7 @@ import torch
 
 from .._data.rows import Rows
 from .._problem.objective import Intercept, Objective, dot
-from .._problem.penalty import Penalty
+from .._problem.penalty import ElasticNet
 from .budget import Budget
 from .certificate import Certificate, Solution, certify
 from .line_search import search_line
@@ -41,7 +41,7 @@ class Solver:
         rows: Rows,
         names: list[str] | None,
         intercept: Intercept,
-        penalties: Sequence[Penalty],
+        penalties: Sequence[ElasticNet],
         goal: float,
         max_iter: int,
     ) -> None:
@@ -63,7 +63,7 @@ class Solver:
         objective, solutions, known = self.objective, {}, None
         cold = objective.base_rates() * (self.max_iter > 0)
         theta = cold if start is None else objective.parameters(*start)
-        for index in np.lexsort(np.transpose([each.path_order for each in self.penalties])):
+        for index in np.lexsort(np.transpose([(-n.strength, n.l1_ratio) for n in self.penalties])):
             objective.set_penalty(self.penalties[index])
             self.point = objective.start(theta, known, may_restart=self.max_iter > 0)
             self.budget.start()
