@@ -21,6 +21,8 @@ pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWa
 # Beyond the first seeds: sentinels beside float32, no free parameter, and singular L1 faces.
 SEEDS = [seed for seed in range(150) if (seed + 1) % WIDE_EVERY]
 SEEDS += [177, 279, 327, 351, 401, 959, 1351, 2701, 2808]
+# No penalty, and complete one-hot columns: flat directions that rounding could drift along.
+SEEDS += [343, 428]
 
 
 def true_gap(model, X, y):

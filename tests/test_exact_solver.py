@@ -11,7 +11,8 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 from sktorch_tab import LogisticRegression, LogisticRegressionCV
-from sktorch_tab._data import blocks, rows
+from sktorch_tab._data import dense_block, rows, sparse_block, sparse_products
+from sktorch_tab._data.device import CPU
 from sktorch_tab._solvers import costs
 
 from .helpers import linear_data, objective
@@ -144,18 +145,33 @@ def test_streamed_blocks_give_the_same_optimum(n_classes, monkeypatch, rng):
     )
 
 
-def test_the_device_path_of_sparse_blocks_agrees_with_scipy(monkeypatch):
-    X, y = linear_data(n_classes=3)
-    X = sp.csr_array(X * (X > 0))
-    expected, hold = LogisticRegression().fit(X, y).coef_, blocks.SparseBlock._hold
-
-    def hold_tensors(self, X):
-        hold(self, X)
-        self.tensors = self._on_device()
-        return self
-
-    monkeypatch.setattr(blocks.SparseBlock, "_hold", hold_tensors)
-    assert_allclose(LogisticRegression().fit(X, y).coef_, expected, atol=1e-10)
+@pytest.mark.parametrize("n_logits", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("threaded_work", [0, np.inf])
+def test_every_sparse_kernel_gives_the_dense_products(
+    n_logits, dtype, threaded_work, monkeypatch, rng
+):
+    monkeypatch.setattr(sparse_products, "MIN_THREADED_WORK", threaded_work)
+    monkeypatch.setattr(sparse_products, "PRODUCTS_PER_COPY", 0)
+    X, rest = (
+        rng.normal(size=(40, 9)) * (rng.random((40, 9)) < 0.2),
+        (np.zeros(40, int), None, CPU, torch.float64),
+    )
+    pair = (
+        sparse_block.SparseBlock(sp.csr_array(X), None, *rest, may_copy=True),
+        dense_block.DenseBlock(X, None, *rest),
+    )
+    theta, values = (torch.tensor(rng.normal(size=(n_logits, n))).to(dtype) for n in (5, 40))
+    results = []
+    for block in pair:
+        part = block.with_columns(np.array([0, 3, 4, 8])).with_dtype(dtype)
+        products = [
+            part.logits(theta),
+            part.gradient(values),
+            part.mapped("square").gradient(values),
+        ]
+        results.append(torch.cat([each.flatten() for each in products]))
+    assert_allclose(*results, atol=1e-5)
 
 
 def test_a_memory_map_is_not_copied(tmp_path, monkeypatch):

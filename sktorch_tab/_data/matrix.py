@@ -120,7 +120,8 @@ def _as_csr(X: Any) -> sp.csr_array:
     # A new wrapper would forget whether the format is known to be canonical.
     matrix = X if isinstance(X, sp.csr_array) else sp.csr_array(X)
     if not (X if X.format == "csr" else matrix).has_canonical_format:
-        matrix = matrix.copy()
+        # Transposing twice sorts the indices in linear time.
+        matrix = matrix.tocsc().tocsr() if matrix.nnz > X.shape[1] else matrix.copy()
         matrix.sum_duplicates()
     return matrix
 

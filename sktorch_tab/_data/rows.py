@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .blocks import Block, DenseBlock, SparseBlock
+from .blocks import Block
+from .dense_block import DenseBlock
 from .device import CPU, usable_memory, viewable
 from .matrix import (
     BLOCK_CELLS,
@@ -20,10 +22,12 @@ from .matrix import (
     row_slices,
     sparse_rows,
 )
+from .sparse_block import SparseBlock
 from .targets import Targets
 
 # Blocks that are copies are kept between passes only up to this size, and remade otherwise.
 HOST_COPY_BYTES = 2**26
+MAX_TRANSPOSED_VALUES = 2**25  # of a sparse matrix that is also kept by column
 DEVICE_BLOCK_CELLS = 2**27  # for data that is on the device already
 MIN_COARSE_CELLS = 2**14
 # Blocks keep their probabilities between passes if those are no more than this, or than X.
@@ -124,16 +128,19 @@ class LocalRows(Rows):
         )
 
     def _load(self) -> Iterator[Block]:
+        may_copy = self.n_stored <= MAX_TRANSPOSED_VALUES and self.may_cache
+        kind: Any = partial(SparseBlock, may_copy=may_copy) if self.is_sparse else DenseBlock
         for rows, memo in zip(self.slices, self.memos):
             X = sparse_rows(self.X, rows) if self.is_sparse else self.X[rows]
-            part = self.targets.take(rows)
+            part, positions = self.targets.take(rows), rows
             if part.weights is not None and not part.weights.all():
-                X, part = X[part.weighted_rows], part.take(part.weighted_rows)
+                kept = part.weighted_rows
+                X, part, positions = X[kept], part.take(kept), rows.start + kept
             if len(part.codes):
                 weights = None if part.weights is None else part.weights / self.mean_weight
-                kind = SparseBlock if self.is_sparse else DenseBlock
                 block = kind(X, self.shift, part.codes, weights, self.device, self.dtype)
                 block.memo, block.cache = memo, {} if self.may_cache else None
+                block.positions = positions
                 yield block
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:

@@ -31,6 +31,11 @@ class Targets:
         """The weight of each class."""
         return np.bincount(self.codes, self.weights, len(self.classes)).astype(np.float64)
 
+    def totals_of(self, counts: np.ndarray) -> np.ndarray:
+        """The weight of each class, where each row is taken so many times."""
+        weights = counts if self.weights is None else counts * self.weights
+        return np.bincount(self.codes, weights, len(self.classes))
+
     @property
     def weighted_rows(self) -> np.ndarray:
         """Positions of the rows that count."""

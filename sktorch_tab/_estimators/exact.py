@@ -39,10 +39,14 @@ def read_rows(model: LinearClassifier, state: Any, data: FitInput) -> tuple[Any,
     return model._with_classes(state, rows.classes), rows
 
 
-def local_rows(X: Matrix, targets: Targets, device: Any) -> Rows:
+def local_rows(X: Matrix, targets: Targets, device: Any) -> LocalRows:
     flops, n_bytes = job_size(count_stored(X), X.shape[1], loss_of(targets).n_logits)
     require_memory(n_bytes, CPU, "Use fewer columns or classes.")
     return LocalRows(X, targets, choose_device(device, X, flops, n_bytes))
+
+
+def goal_of(model: LinearClassifier) -> float:
+    return GAP_PER_SQUARED_TOL * model.tol**2
 
 
 def intercept_of(model: LinearClassifier) -> Intercept:
@@ -97,7 +101,7 @@ def _solve(
     report: Report | None = None,
     goal: float | None = None,
 ) -> tuple[LinearState, list[Solution]]:
-    goal = goal or GAP_PER_SQUARED_TOL * model.tol**2
+    goal = goal or goal_of(model)
     solver = Solver(rows, state.names, intercept_of(model), penalties, goal, model.max_iter)
     moments = solver.objective.moments
     state = replace(state.with_moments(moments, rows), device_=str(rows.device))

@@ -1,16 +1,16 @@
 """The parameters that a step may move, among which the objective is smooth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from .objective import Objective, Point
+from .._data.blocks import Block
+from .objective import Objective, Point, new_key
 from .penalty import Penalty
 
-# So many parameters may leave a kink in one step, or as many as are free already.
+# So many parameters may leave a kink in one step, or a multiple of those that are free already.
 MIN_RELEASED = 128
-OVERSHOOT = 1e-15
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Face:
     columns: np.ndarray
     free: np.ndarray  # (logits, len(columns))
     penalty: Penalty  # on all columns
+    key: int = field(default_factory=new_key)  # under which blocks keep its columns
 
     @classmethod
     def of(cls, free: np.ndarray, penalty: Penalty) -> "Face":
@@ -35,6 +36,14 @@ class Face:
     def is_whole(self) -> bool:
         return len(self.columns) == len(self.penalty.l2)
 
+    @property
+    def columns_of_X(self) -> np.ndarray | None:
+        return None if self.is_whole else self.columns[:-1]
+
+    @cached_property
+    def local_penalty(self) -> Penalty:
+        return self.penalty if self.is_whole else self.penalty.take(self.columns)
+
     @cached_property
     def l2(self) -> np.ndarray:
         return self.take(self.penalty.l2)
@@ -47,9 +56,9 @@ class Face:
         """
         return ~self.take(self.penalty.kinked) & self.free.all(0) & (len(self.free) > 1)
 
-    def penalty_times(self, step: np.ndarray) -> np.ndarray:
-        """The penalty's Hessian times a step."""
-        return self.l2 * (step if len(step) == 1 else step - step.mean(0) * self.shiftable)
+    @property
+    def intercepts(self) -> "Face":
+        return Face(self.columns[-1:], self.free[:, -1:], self.penalty)
 
     def take(self, values: np.ndarray) -> np.ndarray:
         return values if self.is_whole else values.take(self.columns, axis=-1)
@@ -64,11 +73,7 @@ class Face:
 
     def room(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """How far down and up each parameter can move before it meets a kink."""
-        theta, penalty = self.take(point.theta), Penalty(*map(self.take, self.penalty.fields))
-        low, high = penalty.smooth_piece(theta, self.take(point.slope))
-        # A step to zero is exact. One to another bound overshoots, and is projected right onto it.
-        down, up = ((end - theta) * (1 + OVERSHOOT * (end != 0)) for end in (low, high))
-        return down, up
+        return self.local_penalty.room(self.take(point.theta), self.take(point.slope))
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         """The inverse of `values[free]`, with zeros in the other entries."""
@@ -80,18 +85,32 @@ class Face:
         """Whether `step` crosses no kink, up to rounding."""
         return self.penalty.is_smooth or first_kink(step, *self.room(point))[1] > 1 - 1e-12
 
+    def within(self, other: "Face") -> np.ndarray | None:
+        """Its `free` entries on the columns of `other`, if they are all free there too."""
+        free = np.zeros(other.free.shape, bool)
+        positions = np.searchsorted(other.columns, self.columns)
+        free[:, positions] = self.free
+        is_within = np.array_equal(other.columns[positions], self.columns)
+        return free if is_within and not (free & ~other.free).any() else None
+
     def equals(self, other: "Face") -> bool:
         return np.array_equal(self.columns, other.columns) and np.array_equal(self.free, other.free)
 
 
-def choose_face(objective: Objective, point: Point) -> Face:
+def block_columns(block: Block, columns: np.ndarray | None, face_key: int) -> Block:
+    return block.cached("face", face_key, lambda: block.with_columns(columns))
+
+
+def choose_face(objective: Objective, point: Point, growth: int = 1) -> Face:
     """The parameters between kinks, and those at a kink that are pushed off it the hardest."""
     penalty, theta = objective.penalty, point.theta
     if penalty.is_smooth:
         return Face.of(np.tile(~penalty.fixed, (len(theta), 1)), penalty)
-    free = (theta > penalty.low) & (theta < penalty.high) & ((theta != 0) | (penalty.l1 == 0))
-    pushed = np.flatnonzero(~free & (point.slope != 0))
-    if len(pushed) > (limit := max(MIN_RELEASED, int(free.sum()))):
+    free = (theta != 0) | ~penalty.has_kink_at_zero
+    if penalty.is_bounded:
+        free &= (theta > penalty.low) & (theta < penalty.high)
+    pushed = np.flatnonzero((point.slope != 0) & ~free)
+    if len(pushed) > (limit := max(MIN_RELEASED, growth * int(np.count_nonzero(free)))):
         kkt_violation = np.abs(point.slope.flat[pushed]) / objective.scale[pushed % theta.shape[1]]
         pushed = pushed[np.argpartition(kkt_violation, -limit)[-limit:]]
     at_kink = ~free

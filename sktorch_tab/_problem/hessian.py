@@ -1,4 +1,4 @@
-"""The Hessian of the mean loss on a face: as a matrix, or as products with vectors."""
+"""The Hessian of the mean loss on a face, as a matrix."""
 
 from typing import Any, NamedTuple
 
@@ -7,10 +7,12 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._data.blocks import Block, SparseBlock
+from .._data.blocks import Block
 from .._data.products import gram
+from .._data.sparse_block import SparseBlock
+from .algebra import times
 from .face import Face
-from .objective import Objective, new_key, times
+from .objective import Objective
 from .sample import Sampling, block_sample
 
 CHUNK_CELLS = 2**19
@@ -44,8 +46,7 @@ class Hessian(NamedTuple):
 
 def compute_hessian(objective: Objective, face: Face, sampling: Sampling) -> Hessian:
     center = face.take(objective.center).copy()
-    columns = None if face.is_whole else face.columns[:-1]
-    request = HessianRequest(sampling, columns, center[:-1], face.free)
+    request = HessianRequest(sampling, face.columns_of_X, center[:-1], face.free)
     matrix, mean_curvature = objective.rows.mean(_hessian_terms, request)
     if objective.intercept.is_free:
         objective.center[face.columns] += _center_drift(matrix, face)
@@ -82,12 +83,13 @@ def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
     if len(variance) > 1:
         weights = sample.boosted(drawn.weighted(torch.ones_like(variance[:1])))
         row_values.append(sample.proba * weights.sqrt_())
-    part = drawn.with_columns(request.columns)
+    part = sample.columns(request.columns)
     if isinstance(part, SparseBlock) and part.is_thin:
         features = part.sparse_features(request.center)
         arrays = (values.cpu().numpy() for values in row_values)
         return [_sparse_hessian(features, request.free, *arrays).to(curvature), curvature]
     size = max(CHUNK_CELLS // (int(request.free.sum()) + 1) // 64 * 64, MIN_CHUNK_ROWS)
+    size = n_rows if n_rows < 2 * size else size
     total: Any = 0
     for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
         features = part.features(rows, request.center)
@@ -133,40 +135,20 @@ def _sparse_hessian(
     return torch.from_numpy(own)
 
 
-class _Product(NamedTuple):
-    sampling: Sampling
-    columns: np.ndarray | None  # None for all
-    key: int
-
-    def part_of(self, block: Block) -> Block:
-        if self.columns is None:
-            return block
-        return block.cached("face", self.key, lambda: block.with_columns(self.columns))
+def _covariance_terms(block: Block, request: HessianRequest) -> list[Tensor]:
+    sample = block_sample(block, request.sampling)
+    variance = sample.boosted(sample.block.weighted(sample.loss.variance(sample.residuals)))
+    features = sample.columns(request.columns).features(slice(None), request.center)
+    return [gram(features * variance.mean(0), features), variance @ features.T]
 
 
-def _product_terms(block: Block, product: _Product, direction: Tensor) -> list[Tensor]:
-    sample, part = block_sample(block, product.sampling), product.part_of(block)
-    change = sample.loss.curvature(sample.proba, sample.target, part.logits(direction))
-    return [part.gradient(block.weighted(change))]
-
-
-def _diagonal_terms(block: Block, product: _Product) -> list[Tensor]:
-    sample, part = block_sample(block, product.sampling), product.part_of(block)
-    variance = block.weighted(sample.loss.variance(sample.residuals))
-    return [part.gradient(variance), part.mapped("square").gradient(variance)]
-
-
-class HessianOperator:
-    """The Hessian of all rows, never formed. Each call is a pass over the face's columns."""
-
-    def __init__(self, objective: Objective, face: Face, sampling: Sampling) -> None:
-        self.objective = objective
-        self.product = _Product(sampling, None if face.is_whole else face.columns[:-1], new_key())
-
-    def times(self, direction: np.ndarray) -> np.ndarray:
-        objective = self.objective
-        return objective.rows.mean(_product_terms, self.product, objective.tensor(direction))[0]
-
-    def column_sums(self) -> list[np.ndarray]:
-        """Curvature-weighted means of the values, and of their squares, which is the diagonal."""
-        return self.objective.rows.mean(_diagonal_terms, self.product)
+def within_class_covariance(objective: Objective, face: Face, sampling: Sampling) -> np.ndarray:
+    """The mean of the classes' own blocks of the Hessian, each about its own centre."""
+    center = face.take(objective.center)[:-1]
+    request = HessianRequest(sampling, face.columns_of_X, center, face.free)
+    matrix, totals = objective.rows.mean(_covariance_terms, request)
+    if objective.intercept.is_free:
+        between = torch.from_numpy(totals / np.sqrt(len(totals) * totals[:, -1:] + 1e-300))
+        torch.from_numpy(matrix).addmm_(between.T, between, alpha=-1)
+    matrix[-1] = matrix[:, -1] = 0
+    return matrix

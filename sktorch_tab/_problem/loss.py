@@ -16,6 +16,10 @@ from torch.nn.functional import logsigmoid, softplus, threshold
 
 from .._data.targets import Targets
 
+# A row that is being separated needs nearly all of its probability taken. Taking the rest too would
+# leave an outlier's huge gradient to be cancelled by rounding alone.
+MAX_DUAL_CHANGE = 0.999
+
 
 @dataclass(frozen=True)
 class Loss(ABC):
@@ -72,7 +76,7 @@ class Loss(ABC):
 
     @abstractmethod
     def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        """Cut a `change` of the probabilities p to at most half of each, for q = p + change.
+        """Cut a `change` of the probabilities p to MAX_DUAL_CHANGE of each, for q = p + change.
 
         Also returns a bound on each row's KL(q, p), which is the gap
         between the loss and the lower bound that its conjugate gives at q.
@@ -139,7 +143,7 @@ class BinaryLoss(Loss):
         return change.mul_(torch.addcmul(proba, proba, proba, value=-1))
 
     def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        room = torch.minimum(proba, 1 - proba).mul_(0.5)
+        room = torch.minimum(proba, 1 - proba).mul_(MAX_DUAL_CHANGE)
         change = change.clamp_(-room, room)
         return change, _divergence(change, torch.addcmul(proba, proba, proba, value=-1))
 
@@ -211,7 +215,8 @@ class MultinomialLoss(Loss):
         return scaled.addcmul_(proba, scaled.sum(-2, keepdim=True), value=-1)
 
     def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        cut = change.clamp(-0.5 * proba, 0.5 * proba)
+        room = proba * MAX_DUAL_CHANGE
+        cut = change.clamp(-room, room)
         excess = (cut - change).sum(-2, keepdim=True)
         change = cut.addcmul_(proba, excess, value=-1).div_(1 + excess)
         return change, _divergence(change, proba).sum(-2, keepdim=True)
@@ -232,8 +237,8 @@ class MultinomialLoss(Loss):
 
 
 def _divergence(change: Tensor, expected: Tensor) -> Tensor:
-    """KL divergence is at most 0.7 of chi-squared, while each probability keeps a third."""
-    return (change / expected.clamp(min=torch.finfo(change.dtype).tiny)).mul_(change).mul_(0.7)
+    """Chi-squared, which is never below the KL divergence."""
+    return (change / expected.clamp(min=torch.finfo(change.dtype).tiny)).mul_(change)
 
 
 @cache

@@ -12,25 +12,13 @@ from torch import Tensor
 from .._data.blocks import Block
 from .._data.moments import Moments
 from .._data.rows import Rows
+from .algebra import converted, dot
 from .loss import Loss, log_loss
 from .penalty import ElasticNet, Penalty
 
 # Smaller probabilities count as zero, which keeps slow denormal floats out of the products.
 PROBABILITY_FLOOR = {torch.float32: 1e-13, torch.float64: 1e-80}
-# NumPy's BLAS is the quickest for small products. Larger ones it would give to threads of its own,
-# which fight with torch's.
-SERIAL_CELLS = 4096
 new_key = itertools.count().__next__
-
-
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.vdot(a, b) if a.size < SERIAL_CELLS else np.einsum("i,i", a.ravel(), b.ravel()))
-
-
-def times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    if matrix.size < SERIAL_CELLS:
-        return matrix.dot(vector)
-    return torch.from_numpy(matrix).mv(torch.from_numpy(vector)).numpy()
 
 
 class Intercept(NamedTuple):
@@ -56,7 +44,9 @@ def block_target(block: Block, loss: Loss) -> Tensor:
 
 
 def _evaluate(block: Block, at: Position) -> tuple[Tensor, ...]:
-    return at.loss.evaluate(block.logits(at.theta), block_target(block, at.loss), at.floor)
+    return at.loss.evaluate(
+        block.logits(at.theta).contiguous(), block_target(block, at.loss), at.floor
+    )
 
 
 def block_residuals(block: Block, at: Position) -> Tensor:
@@ -157,14 +147,14 @@ class Objective:
 
     def _within_bounds(self, theta: np.ndarray) -> np.ndarray:
         """The nearest coefficients, with an intercept that makes up for them on the mean row."""
-        moved = self.penalty.project(theta)
+        moved = self.penalty.best_shift(theta).clip(self.penalty.low, self.penalty.high)
         if self.intercept.is_free and len(theta) == 1:
             moved[0, -1] -= dot((moved - theta)[0, :-1], self.moments.mean - self.shift[:-1])
         return moved
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """Values in the precision of the blocks."""
-        return torch.from_numpy(values.astype(f"f{self.rows.dtype.itemsize}"))
+        return torch.from_numpy(converted(values, f"f{self.rows.dtype.itemsize}"))
 
     def evaluate(self, theta: np.ndarray, floor: float | None = None) -> Point:
         rows = self.rows

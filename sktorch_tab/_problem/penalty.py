@@ -6,6 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .algebra import add_product, dot, product, times
+
+# A step to zero is exact. One to another bound overshoots by this, to be projected right onto it.
+OVERSHOOT = 1e-15
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -29,10 +34,25 @@ class Penalty:
         return self.low == self.high
 
     @cached_property
+    def fixed_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.fixed)
+
+    @cached_property
+    def has_kink_at_zero(self) -> Any:
+        return self.l1 > 0
+
+    @cached_property
+    def has_bound(self) -> Any:
+        return (self.low > -np.inf) | (self.high < np.inf)
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        return bool(np.any(self.has_bound))
+
+    @cached_property
     def kinked(self) -> Any:
         """Which coefficients can meet a point where the slope jumps: zero under L1, or a bound."""
-        is_bounded = (self.low > -np.inf) | (self.high < np.inf)
-        return ((self.l1 > 0) | is_bounded) & (self.low < self.high)
+        return (self.has_kink_at_zero | self.has_bound) & ~self.fixed
 
     @cached_property
     def is_smooth(self) -> bool:
@@ -49,25 +69,36 @@ class Penalty:
         )
 
     def value(self, coef: np.ndarray) -> float:
-        value = np.einsum("kj,kj,j->", coef, coef, self.l2) / 2
-        return float(
-            value if self.is_smooth else value + np.einsum("kj,j->", np.abs(coef), self.l1)
-        )
+        value = dot(coef, product(coef, self.l2)) / 2
+        return value if self.is_smooth else value + float(times(np.abs(coef), self.l1).sum())
 
-    def smooth_piece(self, coef: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The interval between two kinks that each coefficient is in, or enters going downhill."""
-        side, has_kink = np.where(coef == 0, -slope, coef), self.l1 > 0
-        low = np.where(has_kink & (side >= 0), np.maximum(self.low, 0), self.low)
-        return low, np.where(has_kink & (side <= 0), np.minimum(self.high, 0), self.high)
+    def room(self, coef: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far down and up each coefficient can go before a kink. It leaves one downhill."""
+        side = np.where(coef == 0, -slope, coef)
+        low = np.where(self.has_kink_at_zero & (side >= 0), np.maximum(self.low, 0), self.low)
+        high = np.where(self.has_kink_at_zero & (side <= 0), np.minimum(self.high, 0), self.high)
+        if not self.is_bounded:
+            return low - coef, high - coef
+        down, up = ((end - coef) * (1 + OVERSHOOT * (end != 0)) for end in (low, high))
+        return down, up
 
     def slope(self, coef: np.ndarray, loss_gradient: np.ndarray) -> np.ndarray:
         """The smallest subgradient of loss and penalty, which is zero exactly at the optimum."""
-        gradient = loss_gradient + self.l2 * coef
+        slope = add_product(loss_gradient.copy(), coef, self.l2)
         if self.is_smooth:
-            return gradient * ~self.fixed
-        upward = np.minimum(gradient + np.where(coef < 0, -self.l1, self.l1), 0)
-        downward = np.maximum(gradient + np.where(coef > 0, self.l1, -self.l1), 0)
-        return upward * (coef < self.high) + downward * (coef > self.low)
+            slope[:, self.fixed_columns] = 0
+            return slope
+        # The L1 term opposes the gradient at zero, and pulls towards zero elsewhere.
+        pull = np.minimum(np.maximum(slope, self.negative_l1), self.l1)
+        np.copysign(self.l1, -coef, out=pull, where=coef != 0)
+        slope -= pull
+        if self.is_bounded:
+            slope *= np.where(slope < 0, coef < self.high, coef > self.low)
+        return slope
+
+    @cached_property
+    def negative_l1(self) -> np.ndarray:
+        return -self.l1
 
     def prox(self, coef: Any, step: Any) -> Any:
         """The proximal step of the L1 term and the bounds, after a gradient `step` this long."""
@@ -75,8 +106,11 @@ class Penalty:
         return (coef - coef.clip(-reach, reach)).clip(min=self.low).clip(max=self.high)
 
     def project(self, coef: np.ndarray) -> np.ndarray:
-        """The coefficients at their best shift, and within their bounds."""
-        return np.minimum(np.maximum(self.best_shift(coef), self.low), self.high)
+        """The end of a step at its best shift, and within bounds. No step moves what is fixed."""
+        coef = self.best_shift(coef)
+        if self.is_smooth or not self.is_bounded:
+            return coef
+        return np.minimum(np.maximum(coef, self.low), self.high)
 
     def best_shift(self, coef: np.ndarray) -> np.ndarray:
         """Shift each column's coefficients, in all classes alike, to where they cost the least.
@@ -98,14 +132,31 @@ class Penalty:
 
     def feasible_share(self, dual: np.ndarray) -> float:
         """The largest share of `dual`, up to all of it, at which the conjugate is finite."""
-        unbounded = np.where(dual > 0, self.high == np.inf, self.low == -np.inf) & (self.l2 == 0)
-        excess = unbounded & (np.abs(dual) > self.l1)
-        return float(
-            (np.broadcast_to(self.l1, dual.shape)[excess] / abs(dual[excess])).min(initial=1)
-        )
+        columns = np.flatnonzero((self.l2 == 0) & (np.abs(dual).max(0) > self.l1))
+        if not len(columns):
+            return 1.0
+        dual, penalty = dual.take(columns, 1), self.take(columns)
+        unbounded = np.where(dual > 0, penalty.high == np.inf, penalty.low == -np.inf)
+        excess = unbounded & (np.abs(dual) > penalty.l1)
+        limits = np.broadcast_to(penalty.l1, dual.shape)[excess]
+        return float((limits / abs(dual[excess])).min(initial=1))
 
-    def fenchel_gap(self, coef: np.ndarray, dual: np.ndarray) -> np.ndarray:
-        """penalty(coef) + conjugate(dual) - coef * dual for each one, at a feasible `dual`."""
+    def take(self, columns: np.ndarray) -> "Penalty":
+        return Penalty(*(field.take(columns) for field in self.fields))
+
+    def fenchel_gap(self, coef: np.ndarray, dual: np.ndarray) -> float:
+        """penalty(coef) + conjugate(dual) - coef . dual, at a feasible `dual`."""
+        if self.is_smooth:
+            slope = add_product(-dual, coef, self.l2)
+            inverse = np.divide(
+                0.5, self.l2, np.zeros(len(self.l2)), where=(self.l2 > 0) & ~self.fixed
+            )
+            return dot(slope, product(slope, inverse))
+        # A zero adds nothing while L1 outweighs its dual.
+        columns = np.flatnonzero(((coef != 0) | ~(np.abs(dual) <= self.l1)).any(0))
+        return self.take(columns)._kinked_gap(coef.take(columns, 1), dual.take(columns, 1))
+
+    def _kinked_gap(self, coef: np.ndarray, dual: np.ndarray) -> float:
         pull = dual - dual.clip(-self.l1, self.l1)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             # The conjugate is a maximum over coefficients, and `best` attains it.
@@ -114,7 +165,7 @@ class Penalty:
         best = np.where(np.isinf(best) & (self.l2 == 0), 0, best)
         distance = coef - best
         quadratic = distance * (self.l2 * (coef + best) / 2 - dual)
-        return np.maximum(quadratic + self.l1 * (np.abs(coef) - np.abs(best)), 0)
+        return float(np.maximum(quadratic + self.l1 * (np.abs(coef) - np.abs(best)), 0).sum())
 
 
 class ElasticNet(NamedTuple):

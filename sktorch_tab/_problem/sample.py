@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .._data.blocks import Block
+from .algebra import dot
 from .loss import Loss
-from .objective import Objective, Point, Position, block_residuals, block_target, dot
+from .objective import Objective, Point, Position, block_residuals, block_target
 
 # The part of a row's score that it has whatever its residual, beside a mean of 1 for the rest.
 UNIFORM_SHARE = 1.0
@@ -25,6 +26,10 @@ class Sampling(NamedTuple):
     damping: float
     center: np.ndarray  # these two standardise the rows
     scale: np.ndarray
+
+    @property
+    def key(self) -> tuple[int, float, float]:
+        return self.at.key, self.share, self.damping
 
 
 def sampling_at(
@@ -53,12 +58,15 @@ class Sample:
     def take(self, values: Tensor) -> Tensor:
         return values if self.rows is None else values.index_select(1, self.rows)
 
+    def columns(self, columns: np.ndarray | None) -> Block:
+        return self.block if columns is None else self.block.with_columns(columns)
+
     def boosted(self, values: Tensor) -> Tensor:
         return values if self.boost is None else values.mul_(self.boost)
 
 
 def block_sample(block: Block, sampling: Sampling) -> Sample:
-    return block.cached("sample", (sampling.at.key, sampling.share), lambda: _draw(block, sampling))
+    return block.cached("sample", sampling.key, lambda: _draw(block, sampling))
 
 
 def _draw(block: Block, sampling: Sampling) -> Sample:

@@ -1,54 +1,112 @@
-"""Newton steps that bend at the penalty's kinks: an active-set method."""
+"""Newton steps that bend at the penalty's kinks: active-set methods."""
 
 import numpy as np
+import torch
 
+from .._problem.algebra import dot, times
 from .._problem.face import first_kink
-from .._problem.objective import Point, dot, times
-from .cholesky import Factor
+from .._problem.objective import Point
+from .cholesky import Factor, solve_factored
 
 MAX_ROUNDS = 20
 # A round that adds less than this share to the decrease so far is the last.
 ENOUGH = 0.01
+# Pinning parameters one by one is the quicker for this many, and one more for so many of the face.
+FEW_KINKS, PARAMETERS_PER_KINK = 3, 10
 
 
-def proximal_step(factor: Factor, point: Point) -> np.ndarray:
+def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
     """Minimise the quadratic model and the penalty, in rounds that may free what was pinned."""
-    face, total, decrease = factor.face, np.zeros(factor.face.free.shape), 0.0
+    face, slope = factor.face, factor.face.take(point.slope)
+    if face.penalty.is_smooth:
+        return -factor.solve(slope)
+    penalty, theta, gradient = face.local_penalty, face.take(point.theta), face.take(point.gradient)
+    total, decrease = np.zeros(theta.shape), 0.0
     for _ in range(MAX_ROUNDS):
-        step = newton_path(factor, point)
-        if face.penalty.is_smooth:
+        step, n_pinned = _bent_step(factor, slope, penalty.room(theta, slope), is_careful)
+        if not (n_pinned or decrease):
             return step
         change = factor.hessian.times(step, face)
-        gain = -dot(step, face.take(point.slope) + (change + face.l2 * step) / 2)
+        gain = -dot(step, slope + (change + face.l2 * step) / 2)
         if not gain > 0:
             break
         total, decrease = total + step, decrease + gain
         if gain < ENOUGH * decrease:
             break
-        theta = (point.theta + face.expand(step)).clip(face.penalty.low, face.penalty.high)
-        point = point.moved(theta, point.gradient + face.expand(change), face.penalty)
+        theta, gradient = (theta + step).clip(penalty.low, penalty.high), gradient + change
+        slope = penalty.slope(theta, gradient)
     return total
 
 
 def newton_path(factor: Factor, point: Point) -> np.ndarray:
+    """The Newton step, bent once at each kink that it meets."""
+    face, slope = factor.face, factor.face.take(point.slope)
+    if face.penalty.is_smooth:
+        return -factor.solve(slope)
+    return _bent_step(factor, slope, face.room(point), is_careful=True)[0]
+
+
+def _bent_step(
+    factor: Factor, slope: np.ndarray, room: tuple[np.ndarray, np.ndarray], is_careful: bool
+) -> tuple[np.ndarray, int]:
+    """The step, and how many kinks the straight one would cross."""
+    down, up = (values[factor.face.free] for values in room)
+    gradient = factor.centered(slope)
+    whitened = -factor.half_solve(gradient)
+    newton = factor.half_solve(whitened, transposed=True)
+    n_crossing, step = int(np.count_nonzero((newton < down) | (newton > up))), None
+    if not is_careful and n_crossing > FEW_KINKS + len(newton) / PARAMETERS_PER_KINK:
+        step = _pin_in_blocks(factor.matrix, gradient, newton, down, up)
+    if step is None:
+        step = _pin_one_by_one(factor, whitened, newton, down, up) if n_crossing else newton
+    return factor.uncentered(step), n_crossing
+
+
+def _pin_in_blocks(
+    matrix: np.ndarray, gradient: np.ndarray, move: np.ndarray, down: np.ndarray, up: np.ndarray
+) -> np.ndarray | None:
+    """Project the Newton `move`, pin all that it leaves on a kink, and solve for the others again.
+
+    These are the projected searches of Moré and Toraldo (1991). None if a factorisation fails.
+    """
+    step, slope, is_free = np.zeros(len(move)), gradient, down < up
+    while (crossing := np.flatnonzero((move < down - step) | (move > up - step))).size:
+        shares = (np.where(move < 0, down, up) - step)[crossing] / move[crossing]
+        if shares.min() > 0:
+            # The trials end at the 1st, 2nd, 4th... kink, and at the end of the move.
+            lengths = np.append(np.sort(shares)[2 ** np.arange(len(shares).bit_length()) - 1], 1)
+            trials = (step + lengths[:, None] * (1 + 1e-15) * move).clip(down, up)
+            changes = (torch.from_numpy(trials - step) @ torch.from_numpy(matrix)).numpy()
+            best = np.vecdot(trials - step, slope + changes / 2).argmin()
+            step, slope, shares = trials[best], slope + changes[best], shares - lengths[best]
+        pinned = crossing[shares <= 0]
+        is_free[pinned], step[pinned] = False, np.where(move < 0, down, up)[pinned]
+        free = np.flatnonzero(is_free)
+        kept = matrix.take(free, 0).take(free, 1)
+        lower, failed = torch.linalg.cholesky_ex(torch.from_numpy(kept.T))
+        if failed:
+            return None
+        move = np.zeros(len(move))
+        move[free] = -solve_factored(lower.numpy(), slope[free])
+    return step + move
+
+
+def _pin_one_by_one(
+    factor: Factor, whitened: np.ndarray, remaining: np.ndarray, down: np.ndarray, up: np.ndarray
+) -> np.ndarray:
     """Follow the Newton step. Pin each parameter that meets a kink, and go on with the others.
 
     In the coordinates where the Hessian is the identity, pinning takes one direction out of the
     step. So one factorisation serves the whole way, and a singular face loses few digits.
     """
-    face = factor.face
-    if face.penalty.is_smooth:
-        return -factor.solve(face.take(point.slope))
-    down, up = (values[face.free] for values in face.room(point))
-    whitened = -factor.half_solve(factor.centered(face.take(point.slope)))
-    remaining = factor.half_solve(whitened, transposed=True)
-    taken, removed = np.zeros(face.size), np.empty((face.size, face.size))
+    size = len(remaining)
+    taken, removed = np.zeros(size), np.empty((size, size))
     pinned: list[int] = []
     while (kink := first_kink(remaining, down - taken, up - taken))[0] >= 0:
         index, share = kink
         taken = (taken + share * remaining).clip(down, up)
         taken[index] = down[index] if remaining[index] < 0 else up[index]
-        normal, earlier = factor.half_solve(np.eye(1, face.size, index)[0]), removed[: len(pinned)]
+        normal, earlier = factor.half_solve(np.eye(1, size, index)[0]), removed[: len(pinned)]
         for _ in range(2):  # Gram-Schmidt twice is orthogonal to working precision
             normal -= times(earlier.T, times(earlier, normal))
         removed[len(pinned)] = normal = normal / np.sqrt(dot(normal, normal))
@@ -56,4 +114,4 @@ def newton_path(factor: Factor, point: Point) -> np.ndarray:
         remaining = factor.half_solve(whitened, transposed=True)
         pinned.append(index)
         remaining[pinned] = 0
-    return factor.uncentered(taken + remaining)
+    return taken + remaining

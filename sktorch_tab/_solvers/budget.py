@@ -5,19 +5,26 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._problem.algebra import dot
 from .._problem.face import Face, choose_face
 from .._problem.hessian import compute_hessian
-from .._problem.objective import Objective, Point, dot
+from .._problem.hessian_operator import HessianOperator
+from .._problem.objective import Objective, Point
 from .._problem.sample import sampling_at
 from .costs import Costs
 from .diagonal_lbfgs import DiagonalLBFGS
 from .model import Model, NewtonModel
 from .newton_cg import NewtonCG
+from .precision import product_precision
+from .preconditioner import Preconditioner, inverse_correlation
 from .quasi_newton import CHEAP_HESSIAN, QuasiNewton
 
 M = TypeVar("M", bound=Model)
 # A Hessian that costs more passes than this has to be earned by slow progress without one.
+
 AFFORDABLE_PASSES = 10
+# A face that has kept this share of its parameters off their kinks was far too small.
+NEARLY_ALL, FAST_GROWTH = 0.9, 3
 # The most passes of one iteration: of L-BFGS, of conjugate gradients, and of those with a factor.
 MAX_LBFGS_PASSES, MAX_CG_PASSES, MAX_REFINING_PASSES = 200, 2000, 50
 SETBACKS_TO_SUREST = 3
@@ -26,7 +33,7 @@ WEAK_PENALTY = 1e-5
 # Decrements, as shares of the objective. Below the first, full steps should succeed. Above the
 # second, the loss is far enough from quadratic for them to need adjusting.
 NEAR_OPTIMUM, FAR_FROM_OPTIMUM = 1e-2, 1e-3
-MAX_DAMPING, MAX_EXTRAPOLATION = 0.3, 0.4
+FIRST_DAMPING, MAX_DAMPING, MAX_EXTRAPOLATION = 0.1, 0.3, 0.4
 
 
 class Budget:
@@ -36,10 +43,12 @@ class Budget:
         self.last: Model | None = None
         self.n_spent = 0  # passes, for want of a factored Hessian
         self.sample_factor = 1.0
+        self.correlation: np.ndarray | None = None
+        self.correlation_due = 0.0  # in passes spent
 
     def start(self) -> None:
         """Begin the fit under a new penalty."""
-        self.n_setbacks, self.damping, self.step_scale = 0, 0.0, 1.0
+        self.n_setbacks, self.damping, self.step_scale, self.is_near = 0, 0.0, 1.0, False
 
     def set_back(self) -> None:
         self.n_setbacks += 1
@@ -49,13 +58,14 @@ class Budget:
         """Adjust the next step to how this one went."""
         self.damping, self.step_scale = 0.0, 1.0
         move = end.theta - start.theta
-        if decrement < NEAR_OPTIMUM * start.value:
+        self.is_near = decrement < NEAR_OPTIMUM * start.value
+        if self.is_near:
             # So close to the optimum, only a sample that has missed important rows overshoots.
             self.sample_factor *= 2 if -dot(move, start.slope) < 0.9 * decrement else 1
         is_far = decrement >= FAR_FROM_OPTIMUM * start.value
         if is_far and not self.costs.is_small and end is not start:
             # Newton's steps overshoot for rare classes, and otherwise fall short by about as much.
-            self.damping = min(decrement / start.value / 2, MAX_DAMPING) * (len(move) > 1)
+            self.damping = min(decrement / start.value / 2, MAX_DAMPING)
             if not keeps_model and self.objective.penalty.is_smooth:
                 shortfall = dot(move, end.slope) / min(dot(move, start.slope), -1e-300)
                 self.step_scale += min(max(shortfall, 0), MAX_EXTRAPOLATION)
@@ -64,7 +74,7 @@ class Budget:
         objective, face = self.objective, self._face(point)
         cost = self._hessian_cost(face)[0]
         is_wide = not (isinstance(self.last, QuasiNewton) or self._is_affordable(cost))
-        if is_wide and face.penalty.is_smooth and self._is_new_penalty():
+        if is_wide and face.penalty.is_smooth and len(face.free) == 1 and self._is_new_penalty():
             n_passes = min(2 * cost, MAX_LBFGS_PASSES)
             return self._adopt(DiagonalLBFGS(objective, face, n_passes))
         return self.newton_model(point, face)
@@ -72,6 +82,7 @@ class Budget:
     def newton_model(self, point: Point, face: Face | None = None) -> NewtonModel:
         objective, face, last = self.objective, face or self._face(point), self.last
         (cost, share), goal = self._hessian_cost(face), self.goal * point.value
+        is_careful = self.n_setbacks > 0
         was_factored = isinstance(last, QuasiNewton) and face.size <= last.face.size
         if not (was_factored or self._is_affordable(cost)):
             exact, n_passes = self._weakly_penalised(face), min(2 * cost, MAX_CG_PASSES)
@@ -83,11 +94,41 @@ class Budget:
             if reuses and isinstance(last, QuasiNewton) and face.equals(last.face):
                 hessian = last.factor.hessian
             else:
-                sampling = sampling_at(objective, point, share, self.damping)
+                # Two classes on all columns have no rare parameter to overshoot.
+                damping = 0 if len(face.free) == 1 and face.penalty.is_smooth else self.damping
+                sampling = sampling_at(objective, point, share, damping)
                 hessian = compute_hessian(objective, face, sampling)
-            return self._adopt(QuasiNewton(objective, point, face, hessian, cost, goal))
-        is_strict = self.n_setbacks > 0
-        return self._adopt(NewtonCG(objective, point, face, exact, n_passes, goal, is_strict))
+            return self._adopt(QuasiNewton(objective, point, face, hessian, cost, goal, is_careful))
+        return self._adopt(self._conjugate_gradients(point, face, exact, n_passes))
+
+    def _conjugate_gradients(
+        self, point: Point, face: Face, exact: Face | None, n_passes: float
+    ) -> NewtonCG:
+        objective, last = self.objective, self.last
+        sampling = sampling_at(objective, point, damping=self.damping if last else FIRST_DAMPING)
+        dtype = product_precision(objective, face, exact)
+        operator = HessianOperator(objective, face, sampling, dtype)
+        # Near the optimum the curvature hardly moves, and measuring it costs a pass or two.
+        if self.is_near and exact is None and isinstance(last, NewtonCG) and last.suits(operator):
+            inverse = last.preconditioner
+        else:
+            correlation = None if exact is face else self._correlation(face, point)
+            inverse = Preconditioner(objective, point, operator, exact, correlation)
+        goal, is_strict = self.goal * point.value, self.n_setbacks > 0
+        return NewtonCG(objective, point, operator, inverse, n_passes, goal, is_strict)
+
+    def _correlation(self, face: Face, point: Point) -> np.ndarray | None:
+        """The columns' `inverse_correlation`. It is renewed once passes have cost much more."""
+        (cost, share), n_spent = self.costs.of_correlation(face), self._passes_spent()
+        # Where a Hessian will soon be affordable, the few steps before it do without.
+        allowed = AFFORDABLE_PASSES * (self._hessian_cost(face)[0] > AFFORDABLE_PASSES)
+        if not (face.penalty.is_smooth and cost <= max(allowed, n_spent / 2)):
+            return None
+        if n_spent >= self.correlation_due:
+            sampling = sampling_at(self.objective, point, share, self.damping)
+            self.correlation = inverse_correlation(self.objective, face, sampling)
+            self.correlation_due = n_spent + 4 * cost
+        return self.correlation
 
     def _adopt(self, model: M) -> M:
         self.n_spent, self.last = self._passes_spent(), model
@@ -102,7 +143,8 @@ class Budget:
     def _face(self, point: Point) -> Face:
         if self.last and not self._is_new_penalty() and self.objective.penalty.is_smooth:
             return self.last.face
-        return choose_face(self.objective, point)
+        kept = np.count_nonzero(point.theta) / self.last.face.size if self.last else 0
+        return choose_face(self.objective, point, FAST_GROWTH if kept > NEARLY_ALL else 1)
 
     def _hessian_cost(self, face: Face) -> tuple[float, float]:
         is_surest = self.n_setbacks >= SETBACKS_TO_SUREST
@@ -110,14 +152,22 @@ class Budget:
 
     def _is_affordable(self, cost: float) -> bool:
         allowed = AFFORDABLE_PASSES * 2 ** min(self.n_setbacks, 30)
+        # At first, many classes get better steps from a few products than from a sample.
+        is_early = not (
+            self.n_setbacks or isinstance(self.last, QuasiNewton) or self.costs.is_small
+        )
+        if is_early and self.objective.shape[0] > 1 and self.objective.penalty.is_smooth:
+            allowed = 0
         return cost <= max(allowed, self._passes_spent() / 2)
 
-    def _weakly_penalised(self, face: Face) -> Face:
+    def _weakly_penalised(self, face: Face) -> Face | None:
         """The intercept, and as many of the most weakly penalised columns as are affordable."""
         scale = face.take(self.objective.scale)[:-1]
         strength = (face.l2[:-1] / scale + face.take(face.penalty.l1)[:-1]) / scale
         weak = np.flatnonzero(strength < WEAK_PENALTY)
         weak = weak[np.lexsort((-scale[weak], strength[weak]))]
+        if not (len(weak) or self.n_setbacks):
+            return None
         while True:
             chosen = np.append(np.sort(weak), len(strength))
             exact = Face(face.columns[chosen], face.free[:, chosen], face.penalty)

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from .._data.blocks import Block
-from .._problem.objective import Objective, Point, Position, block_residuals, dot
+from .._problem.algebra import dot, product
+from .._problem.objective import Objective, Point, Position, block_residuals
 from .._problem.sample import Sampling, block_sample
 from .model import NewtonModel
-from .precision import FLOAT32_GAP, add_gaps, float32_gap, gradient_error, rounding_gap
+from .precision import FLOAT32_GAP, add_gaps, gradient_error, rounding_gaps
 
 # While no logit moves further than this, the loss rises at most by its tangent and this share of
 # its curvature term (Bach, "Self-concordant analysis for logistic regression", 2010).
@@ -63,7 +64,7 @@ def _dual_terms(
     sample, loss = block_sample(block, sampling), at.loss
     drawn, proba = sample.block, loss.proba(sample.take(block_residuals(block, at)), sample.target)
     # One product for each step, since a later one corrects the rounding of those before it.
-    move = reduce(Tensor.add_, map(drawn.logits, steps))
+    move = reduce(Tensor.add_, map(drawn.logits, steps)).contiguous()
     n_far = (move.abs().amax() > SHORT_MOVE).to(move.dtype)
     change = sample.boosted(loss.curvature(sample.proba, sample.target, move.clone()))
     change, divergence = loss.dual_step(proba, change)
@@ -87,22 +88,23 @@ def _measure(
     tensors = [objective.tensor(face.expand(step)) for step in steps]
     sums, change = objective.rows.mean(_dual_terms, model.sampling, at, tensors)
     divergence, curvature, n_far = sums.tolist()
-    theta = penalty.project(point.theta + face.expand(np.sum(steps, axis=0)))
+    theta = penalty.project(point.theta + face.expand(reduce(np.add, steps)))
     reached = point.moved(theta, point.gradient + change, penalty)
 
     def gap_within(error: np.ndarray) -> float:
         """A slope within the gradient's rounding `error` counts as zero; `rounding` pays for it."""
-        dual = reached.slope.clip(-error, error) - reached.gradient
+        dual, columns = -reached.gradient, face.columns[-error.shape[1] :]
+        dual[:, columns] += reached.slope[:, columns].clip(-error, error)
         # Under L1, moving q towards the labels makes it feasible, and costs that share of the loss.
         share = penalty.feasible_share(dual)
         of_loss = divergence + (1 - share) * point.loss + (at.loss.n_classes - 1) * at.floor
-        return of_loss + float(penalty.fenchel_gap(point.theta, share * dual).sum())
+        return of_loss + penalty.fenchel_gap(point.theta, dual if share == 1 else share * dual)
 
     # An outlier loosens the estimate of a column's error, so a proof that needs one measures it.
-    error = face.expand(gradient_error(objective, model))
-    gap = gap_within(error * (np.arange(error.shape[1]) == error.shape[1] - 1))
+    error = gradient_error(objective, model)
+    gap = gap_within(error[:, -1:])
     if gap > goal * point.value and gap_within(error) < gap / 2:
-        gap = gap_within(face.expand(gradient_error(objective, model, at)))
+        gap = gap_within(gradient_error(objective, model, at))
     return _Dual(gap, divergence, curvature, reached, bool(n_far))
 
 
@@ -122,13 +124,12 @@ def certify(
 
     if not first.moves_far and model.sampling.share == 1:
         # The Newton step adds correct digits for free. Take it where it cannot raise the objective.
-        rise = CURVATURE_SHARE * first.curvature + dot(face.l2 * correction, correction) / 2
+        rise = CURVATURE_SHARE * first.curvature + dot(product(correction, face.l2), correction) / 2
         if dot(correction, face.take(point.slope)) + rise < 0 and face.holds(point, correction):
             theta = first.reached.theta
-    rounding = rounding_gap(objective, model, point)
+    rounding, if_float32 = rounding_gaps(objective, model, point)
     gap = add_gaps(best.gap / point.value, rounding)
-    unsettled = face.expand(np.abs(correction) * model.magnitude).max(0)
-    if_float32 = float32_gap(objective, model, point)
+    unsettled = face.expand(product(np.abs(correction), model.magnitude).max(0, keepdims=True))[0]
     return Certificate(
         theta, gap if gap < 1 else 1.0, rounding, if_float32, unsettled, first.moves_far
     )

@@ -1,15 +1,15 @@
 """The Cholesky factor of the penalised Hessian on a face."""
 
-from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 from scipy.linalg.blas import dtrsv
 
+from .._problem.algebra import dot, times
 from .._problem.face import Face
 from .._problem.hessian import Hessian
-from .._problem.objective import Objective, Point, dot, times
+from .._problem.objective import Objective, Point
 
 # The share that is added to the diagonal, since a Hessian's own rounding is not much smaller.
 DAMPING = 1e-13
@@ -43,19 +43,30 @@ class Factor:
             diagonal += damping * wanted[face.free]
             lower, failed = torch.linalg.cholesky_ex(torch.from_numpy(matrix.T))
             damping *= 10
-        self.lower = lower.numpy()
-        # These two are as in `Model`. The second is Hutchinson's estimate of a trace.
-        self.magnitude = np.sqrt(of_loss) + np.sqrt(of_loss[:, -1:]) * abs(self.center) * face.free
-        probes = _probes(face.size) * self.magnitude[face.free]
+        self.matrix, self.lower = matrix, lower.numpy()
+        self.of_loss = of_loss
+
+    @cached_property
+    def magnitude(self) -> np.ndarray:
+        """As in `Model`, like `inflation`."""
+        roots = np.sqrt(self.of_loss)
+        return roots + roots[:, -1:] * abs(self.center) * self.face.free
+
+    @cached_property
+    def inflation(self) -> float:
+        """Hutchinson's estimate of a trace."""
+        probes = _probes(self.face.size) * self.magnitude[self.face.free]
         images = np.array([self.half_solve(probe) for probe in probes])
-        self.inflation = dot(images, images) / len(probes)
+        return dot(images, images) / len(probes)
 
     def on(self, free: np.ndarray) -> "Factor":
         """The factor of those of its parameters that are still `free`."""
         if (kept := free[self.face.free]).all():
             return self
         hessian = self.hessian._replace(matrix=self.hessian.matrix[np.ix_(kept, kept)])
-        return Factor(hessian, replace(self.face, free=self.face.free & free), self.least)
+        return Factor(
+            hessian, Face(self.face.columns, self.face.free & free, self.face.penalty), self.least
+        )
 
     def half_solve(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
         return dtrsv(self.lower, vector, lower=1, trans=transposed) if len(vector) else vector
@@ -72,8 +83,13 @@ class Factor:
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """The inverse Hessian times a `gradient` on the face."""
-        whitened = self.half_solve(self.centered(gradient))
-        return self.uncentered(self.half_solve(whitened, transposed=True))
+        return self.uncentered(solve_factored(self.lower, self.centered(gradient)))
+
+
+def solve_factored(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    if not len(vector):
+        return vector
+    return dtrsv(lower, dtrsv(lower, vector, lower=1), lower=1, trans=1)
 
 
 def _hold_shifts(matrix: np.ndarray, face: Face, diagonal: np.ndarray) -> None:

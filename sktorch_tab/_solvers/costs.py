@@ -12,11 +12,19 @@ from .._problem.face import Face
 CALL_COST = 2e5  # Python's part of any pass
 MAX_FACTORED = 10_000  # parameters; their Hessian takes 0.8 GB
 ROWS_PER_COLUMN, ROWS_PER_PARAMETER = 30, 4
+CORRELATION_ROWS_PER_COLUMN = 10
 
 
 def job_size(n_stored: int, n_columns: int, n_logits: int) -> tuple[float, float]:
     """The operations that a CPU could do in the time of a fit, and the bytes that the fit needs."""
     return 2000 * n_stored * n_logits**0.5, 8.0 * n_logits * (32 * n_columns + 4 * n_logits)
+
+
+def suits_fold_paths(rows: Rows, n_logits: int) -> bool:
+    """Whether a Hessian of all rows costs less than the calls that folds save by sharing them."""
+    width = rows.n_columns + 1
+    row_work = n_logits * (n_logits + 1) / 2 * width**2  # in multiplications
+    return row_work <= 200 or rows.n_rows * row_work + 3 * (n_logits * width) ** 3 <= 5e7
 
 
 class Costs:
@@ -28,12 +36,24 @@ class Costs:
         # A small fit takes plain Newton steps, since shortcuts would save it nothing.
         self.is_small = work < CALL_COST / 20
 
+    def of_correlation(self, face: Face) -> tuple[float, float]:
+        """The same as `of_hessian`, for one matrix of the columns that all classes share."""
+        rows, width = self.rows, len(face.columns)
+        if rows.is_sparse or len(face.free) == 1 or width > min(rows.n_rows, MAX_FACTORED):
+            return math.inf, 1.0
+        n_drawn = min(CORRELATION_ROWS_PER_COLUMN * width, rows.n_rows)
+        work = 2 * CALL_COST + n_drawn * self._row_cost(width) + width**3 / 30 + 20 * width**2
+        return work / self.of_pass, n_drawn / rows.n_rows
+
+    def _row_cost(self, size: int) -> float:
+        return (size**2 / 90 + size / 4 + 3) * self.rows.dtype.itemsize / 4
+
     def of_hessian(self, face: Face, sample_factor: float) -> tuple[float, float]:
         """A Hessian and its factor, in passes, and the share of the rows that it should take."""
         rows, size, width = self.rows, face.size, len(face.columns)
         if size > MAX_FACTORED:
             return math.inf, 1.0
-        row_cost = (size**2 / 90 + size / 4 + 3) * rows.dtype.itemsize / 4
+        row_cost = self._row_cost(size)
         if rows.is_sparse:
             n_stored = size / width * (min(rows.n_stored / rows.n_rows, width) + 1)
             row_cost = min(row_cost, 4 * n_stored**2 + 30 * n_stored)

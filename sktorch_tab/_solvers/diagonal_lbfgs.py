@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from .._problem.algebra import dot, times
 from .._problem.face import Face
-from .._problem.objective import Objective, Point, dot, times
+from .._problem.objective import Objective, Point
 from .lbfgs import Corrections
 from .model import Model
 
@@ -18,13 +19,17 @@ class DiagonalLBFGS(Model):
         self.mean_curvature = np.full((len(face.free), 1), (shares * (1 - shares)).mean() / 2)
         self.center = face.take(np.append(moments.mean, 0) - objective.shift) * is_free
         squares = face.take(np.append(moments.variance + moments.mean**2 * (not is_free), 1))
-        self.magnitude = np.sqrt(self.mean_curvature * (squares + self.center**2))
+        self.raw_squares = squares + self.center**2
         curvature, l2 = self.mean_curvature[0] * squares, face.l2
         if rows.n_rows < len(l2) - 1 and l2[:-1].all():
             # The loss curves only as many directions as there are rows; the penalty sets the rest.
             middle = rows.n_rows // 2 + 1
             l2 = l2 * max(1, 1 / np.partition(l2 / curvature, middle)[middle])
         self.inverse = face.free / (curvature + l2)
+
+    @property
+    def magnitude(self) -> np.ndarray:
+        return np.sqrt(self.mean_curvature * self.raw_squares)
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
         step = (gradient - gradient[:, -1:] * self.center) * self.inverse

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dgesv
 
-from .._problem.objective import dot, times
+from .._problem.algebra import dot, times
 
 MEMORY = 10
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._problem.objective import Objective, Point, dot
+from .._problem.algebra import add_scaled, dot
+from .._problem.objective import Objective, Point
 
 MAX_TRIALS = 40
 SUFFICIENT_DECREASE = 1e-4
@@ -20,7 +21,7 @@ def search_line(
     # The objective is positive, so its tangent has stopped being a guide well before this.
     length = min(length, -2 * start.value / slope)
     for _ in range(MAX_TRIALS):
-        point = objective.evaluate(penalty.project(start.theta + length * step))
+        point = objective.evaluate(penalty.project(add_scaled(start.theta.copy(), step, length)))
         excess = point.value - start.value - length * slope
         shortfall = excess + (1 - SUFFICIENT_DECREASE) * length * slope
         if shortfall <= 0 or shortfall <= noise():

@@ -13,13 +13,20 @@ from .cholesky import Factor
 class Model(ABC):
     face: Face
     mean_curvature: np.ndarray  # of each logit, (logits, 1)
-    magnitude: np.ndarray  # each column's curvature-weighted root mean square, on the face
-    # The sum of the variance inflation factors, by which it magnifies a gradient's errors.
-    inflation = 0.0
     # The Newton decrement, as a share of the goal, at which a proof is likely to succeed.
-    tightness = 1.0
+    tightness = 0.7
     factor: Factor | None = None
     n_passes = 0  # that it has spent for want of a factored Hessian
+
+    @property
+    @abstractmethod
+    def magnitude(self) -> np.ndarray:
+        """Each column's curvature-weighted root mean square, on the face."""
+
+    @property
+    def inflation(self) -> float:
+        """The sum of the variance inflation factors, by which it magnifies a gradient's errors."""
+        return 0.0
 
     @abstractmethod
     def step(self, point: Point) -> np.ndarray:

@@ -1,26 +1,54 @@
 """Newton steps by preconditioned conjugate gradients, which need only products with the Hessian.
 
-The preconditioner is the Hessian's diagonal, and its Cholesky factor on some `exact` parameters.
-Where those are all of them, the products restore the digits that forming the Hessian has lost.
-A move that meets kinks is projected, and the iteration restarts on the parameters that remain.
+Where the preconditioner factors all parameters, the products restore the digits that forming the
+Hessian has lost. Near kinks, each move is projected before its product, so one product can pin many
+parameters, and the next move is made conjugate to the projected one.
 """
+
+
+# A solve ends once the squared residual has shrunk by this much, or by more near the optimum.
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from .._problem.face import Face, first_kink
-from .._problem.hessian import HessianOperator, compute_hessian
-from .._problem.objective import Objective, Point, dot
-from .._problem.sample import sampling_at
+from .._problem.algebra import add_scaled, converted, dot, product
+from .._problem.hessian_operator import HessianOperator
+from .._problem.objective import Objective, Point
 from .active_set import newton_path
-from .cholesky import DAMPING, Factor, least_curvature
+from .box import Box
 from .model import NewtonModel
 from .precision import gradient_error
+from .preconditioner import Preconditioner, exact_factor
 
-# A solve ends once the squared residual has shrunk by this much, or by more near the optimum.
-FORCING = 0.1
+FORCING = 0.03
 # Flatter directions than this are damped: rounding alone would send steps far along them.
 FLATTEST = 1e-22
 SETUP_PASSES = 3
+# Rounding errors have random signs, so they add up to about this share of their bound.
+NOISE_SHARE = 0.1
+
+
+class _Move(NamedTuple):
+    move: np.ndarray
+    change: np.ndarray  # of the gradient
+    curvature: float
+
+
+def _conjugate(
+    direction: np.ndarray,
+    last: _Move,
+    residual: np.ndarray,
+    gain: float,
+    movable: np.ndarray | None,
+) -> None:
+    """Hestenes and Stiefel's update, which holds whatever the `last` move was, if it descends."""
+    share = -dot(direction, last.change) / last.curvature
+    if movable is None:
+        add_scaled(direction, last.move, max(share, 0))
+    elif share > 0 and share * dot(last.move, residual) > -0.9 * gain:
+        add_scaled(direction, last.move * movable, share)
 
 
 class NewtonCG(NewtonModel):
@@ -28,115 +56,136 @@ class NewtonCG(NewtonModel):
         self,
         objective: Objective,
         point: Point,
-        face: Face,
-        exact: Face,
+        operator: HessianOperator,
+        preconditioner: Preconditioner,
         max_passes: float,
         goal: float,
         is_strict: bool,
     ) -> None:
         """Solves aim at a gap of `goal`. `is_strict` measures the rounding that ends them."""
-        self.face, self.max_passes, self.goal, self.n_passes = face, max_passes, goal, SETUP_PASSES
-        self.sampling = sampling_at(objective, point)
-        self.operator = HessianOperator(objective, face, self.sampling)
-        totals, squares = self.operator.column_sums()
-        self.mean_curvature, self.magnitude = totals[:, -1:], np.sqrt(squares) * face.free
-        self.center = totals / np.maximum(totals[:, -1:], 1e-300) * objective.intercept.is_free
-        self.center[:, -1] = 0
-        least, self.damping = least_curvature(objective, face, point), FLATTEST * squares
-        centered = np.maximum(squares - self.center * totals, DAMPING * squares)
-        diagonal = np.maximum(centered + face.l2, least)
-        self.inverse_diagonal = face.free / diagonal
-        self.class_shares = diagonal / diagonal.sum(0) * face.shiftable
-        self.exact, self.is_factored = np.searchsorted(face.columns, exact.columns), exact is face
-        hessian = compute_hessian(objective, exact, self.sampling)
-        self.factor: Factor = Factor(hessian, exact, least[:, self.exact])
-        self.inverse_diagonal[:, self.exact] = 0
-        # Outside the factor, only the penalty is known to keep columns from being collinear.
-        inflations = squares / np.maximum(face.l2, DAMPING * squares + 1e-300)
-        self.inflation = self.factor.inflation + float(inflations[self.inverse_diagonal > 0].sum())
-        self.error = gradient_error(objective, self, point.position if is_strict else None)
-        self.solved: tuple[Point, np.ndarray] | None = None
+        self.objective, self.operator, self.preconditioner = objective, operator, preconditioner
+        self.face = face = preconditioner.face
+        self.max_passes, self.goal, self.n_passes = max_passes, goal, SETUP_PASSES
+        self.sampling, self.factor = operator.sampling, preconditioner.factor
+        self.mean_curvature = preconditioner.mean_curvature
+        self.is_factored = self.factor is not None and self.factor.face is face
+        self.measured_at = point.position if is_strict else None
+        self.ridge = face.l2.astype(operator.dtype)
+        if operator.dtype == np.float64:
+            self.ridge = self.ridge + FLATTEST * preconditioner.squares
+        self.solved: tuple[Point, np.ndarray, np.ndarray] | None = None
+
+    @property
+    def magnitude(self) -> np.ndarray:
+        return self.preconditioner.magnitude
+
+    @property
+    def inflation(self) -> float:
+        return self.preconditioner.inflation
+
+    @cached_property
+    def error(self) -> np.ndarray:
+        return gradient_error(self.objective, self, self.measured_at)
+
+    def suits(self, operator: HessianOperator) -> bool:
+        """Whether its preconditioner could serve another operator."""
+        is_alike = operator.face is self.face and operator.dtype == self.operator.dtype
+        return is_alike and self.factor is None
 
     def _times(self, direction: np.ndarray) -> np.ndarray:
         self.n_passes += 1
-        product = self.operator.times(direction)
-        return product + self.face.penalty_times(direction) + self.damping * direction
-
-    def _precondition(self, residual: np.ndarray, factor: Factor) -> np.ndarray:
-        step = (residual - residual[:, -1:] * self.center) * self.inverse_diagonal
-        step[:, -1] -= np.einsum("kj,kj->k", step, self.center)
-        step[:, self.exact] += factor.solve(residual[:, self.exact])
-        return step
+        of_penalty = product(direction, self.ridge)
+        if len(direction) > 1:
+            # Each step is followed by the best shift, so only its spread over classes is penalised.
+            pull = direction.sum(0) * (self.face.l2 * self.face.shiftable / len(direction))
+            add_scaled(of_penalty, pull.astype(direction.dtype), -1)
+        return self.operator.add_product(of_penalty, direction)
 
     def _residual_weights(self, point: Point) -> np.ndarray:
         """A residual whose weighted squares add up to 1 adds a quarter of the goal to the gap."""
         face = self.face
-        l1_share = face.take(face.penalty.l1) * self.goal / 4 / point.loss
+        l1_share = face.local_penalty.l1 * self.goal / 4 / point.loss
         allowed = np.where(face.l2 > 0, face.l2 * self.goal / 2, l1_share**2)
-        # Without kinks, one last solve cancels whatever is left on the exact parameters.
-        cancels = face.penalty.is_smooth and not self.is_factored
-        counted = self.inverse_diagonal > 0 if cancels else face.free
-        return counted / np.maximum(np.maximum(allowed, self.error**2 / 4), 1e-300)
+        if self._cancels:
+            allowed[self.preconditioner.exact if self.factor else -1] = np.inf
+        if self.operator.dtype == np.float32 and self._cancels:
+            # Float32 serves only under L2, which keeps the goal far above the rounding.
+            return (1 / allowed).astype(np.float32)
+        weights = face.free / np.maximum(np.maximum(allowed, self.error**2 / 4), 1e-300)
+        return np.minimum(weights, np.finfo(self.operator.dtype).max).astype(self.operator.dtype)
+
+    @property
+    def _cancels(self) -> bool:
+        """Without kinks, one last solve cancels whatever is left on the exact parameters."""
+        return self.face.penalty.is_smooth and not self.is_factored
 
     def step(self, point: Point) -> np.ndarray:
-        face, slope = self.face, self.face.take(point.slope) * self.face.free
-        room = None if face.penalty.is_smooth else face.room(point)
-        step, residual, free = np.zeros(slope.shape), -slope, face.free.copy()
-        if self.is_factored:
-            step = newton_path(self.factor, point)
-            residual -= self._times(step)
-        if room:
-            free &= (step > room[0]) & (step < room[1]) if self.is_factored else room[0] < room[1]
-        weights, limit = self._residual_weights(point), self.n_passes + self.max_passes
-        factor, direction, first, previous = self.factor, None, 0.0, 0.0
-        while self.n_passes < limit and dot(left := residual * free, left * weights) > 1:
-            if len(left) > 1:
-                # Its sum over the classes is only rounding, and no step could cancel it.
-                left -= left.sum(0) * self.class_shares
-            factor = factor.on(free[:, self.exact]) if direction is None else factor
-            steepest = self._precondition(left, factor) * free
-            size, decrease = dot(left, steepest), dot(step, residual - slope) / 2
-            first, forcing = first or size, min(FORCING, abs(decrease / point.value) ** 0.5)
-            is_enough = (
-                decrease > self.goal / 4 and size <= forcing * first and not self.is_factored
-            )
-            if is_enough or not size > 0:
-                break
-            direction = steepest if direction is None else steepest + size / previous * direction
-            product, previous = self._times(direction), size
-            length = size / max(dot(direction, product), 1e-30 * size)
-            move, change = length * direction, length * product
-            if room and (kink := first_kink(move, room[0] - step, room[1] - step))[0] >= 0:
-                step, change = self._meet_kinks(step, move, change, residual, room, *kink)
-                free &= ((step > room[0]) | (move > 0)) & ((step < room[1]) | (move < 0))
-                direction = None
-            else:
-                step += move
-            residual -= change
-        if not (room or self.is_factored):
-            step[:, self.exact] += self.factor.solve(residual[:, self.exact])
-        self.solved = point, step
-        return step
+        return self._solution(point)[0]
 
-    def _meet_kinks(
-        self,
-        step: np.ndarray,
-        move: np.ndarray,
-        change: np.ndarray,
-        residual: np.ndarray,
-        room: tuple[np.ndarray, np.ndarray],
-        index: int,
-        share: float,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The better of projecting `move` and ending it at the first kink, and its product."""
-        projected = (step + move).clip(*room)
-        projected_change = self._times(projected - step)
-        decrease = dot(projected - step, residual - projected_change / 2)
-        if decrease >= share * dot(move, residual - share * change / 2):
-            return projected, projected_change
-        ended = (step + share * move).clip(*room)
-        ended.flat[index] = projected.flat[index]
-        return ended, share * change
+    def _solution(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """The step and its residual."""
+        if self.solved and self.solved[0] is point:
+            return self.solved[1:]
+        face, dtype = self.face, self.operator.dtype
+        residual = converted(face.take(point.slope), dtype) * face.free
+        np.negative(residual, out=residual)
+        box = None if face.penalty.is_smooth else Box(face, point)
+        step = np.zeros(residual.shape, dtype)
+        if self.factor and self.is_factored:
+            step = converted(newton_path(self.factor, point), dtype)
+            residual -= self._times(step)
+            if box:
+                box.shrink(step)
+        self._solve(point, step, residual, box)
+        self.solved = point, converted(step, float), residual
+        return self.solved[1:]
+
+    def _solve(self, point: Point, step: np.ndarray, residual: np.ndarray, box: Box | None) -> None:
+        """Improve `step`, and keep its `residual` up to date."""
+        preconditioner, limit = self.preconditioner, self.n_passes + self.max_passes
+        last: _Move | None = None
+        weights, first, decrease = None, 0.0, 0.0
+        while self.n_passes < limit:
+            movable = box.movable(residual) if box else None
+            left = preconditioner.without_shift(residual if movable is None else residual * movable)
+            # A step this small goes to the proof, which needs a small residual and not a quick one.
+            is_final = self.is_factored or (
+                last is not None and decrease <= 0.51 * self.tightness * self.goal
+            )
+            if is_final:
+                weights = self._residual_weights(point) if weights is None else weights
+                if dot(left, product(left, weights)) <= 1:
+                    return
+            direction = preconditioner.solve(left, movable)
+            size = dot(left, direction)
+            first, forcing = first or size, min(FORCING, abs(decrease / point.value) ** 0.5)
+            if not size > 0 or (size <= forcing * first and not is_final):
+                return
+            if last:
+                _conjugate(direction, last, left, size, movable)
+            move = box.bend(direction, left) if box else direction
+            gain = dot(move, left)
+            # Chasing rounding would drift far along the directions that have no curvature.
+            if not gain > (NOISE_SHARE * dot(np.abs(move), self.error) if self.is_factored else 0):
+                return
+            change = self._times(move)
+            last = _Move(move, change, max(dot(move, change), 1e-30 * gain))
+            length = gain / last.curvature
+            if box:
+                length = box.advance(step, move, length)
+            else:
+                add_scaled(step, move, length)
+            add_scaled(residual, change, -length)
+            decrease += length * (gain - length * last.curvature / 2)
 
     def correction(self, point: Point) -> np.ndarray:
-        return self.solved[1] if self.solved and self.solved[0] is point else self.step(point)
+        objective, face, (step, residual) = self.objective, self.face, self._solution(point)
+        if not self._cancels:
+            return step
+        if self.operator.rounded.itemsize < objective.rows.dtype.itemsize:
+            operator = HessianOperator(objective, face, self.sampling, objective.rows.dtype)
+            residual = -operator.add_product(face.take(point.slope).copy(), step)
+        factor = self.factor or exact_factor(objective, point, face.intercepts, self.sampling)
+        exact, step = np.searchsorted(face.columns, factor.face.columns), step.copy()
+        step[:, exact] += factor.solve(residual[:, exact].astype(np.float64))
+        return step

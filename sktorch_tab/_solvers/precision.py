@@ -1,6 +1,7 @@
 """The precision of the passes, and what rounding in that precision can hide."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 from .._data.blocks import Block
 from .._data.moments import Moments, column_moments
 from .._data.rows import Rows
-from .._problem.objective import Intercept, Objective, Point, Position, block_residuals, dot
+from .._problem.algebra import dot, product, times
+from .._problem.face import Face
+from .._problem.objective import Intercept, Objective, Point, Position, block_residuals
 from .._problem.penalty import ElasticNet
 from .model import Model
 
@@ -19,6 +22,7 @@ FLOAT32_GAP = 2.5e-8
 FLOAT32_INFLATION = 1e6
 # It cannot resolve the loss of rows that are this well classified either.
 FLOAT32_LOSS = 1e-3
+EPSILON = {torch.float32: 2.0**-23, torch.float64: 2.0**-52}
 
 
 def choose_precision(
@@ -40,6 +44,20 @@ def choose_precision(
     return moments
 
 
+def product_precision(objective: Objective, face: Face, exact: Face | None) -> torch.dtype:
+    """Products with the Hessian only propose steps, so they may be coarser than the passes.
+
+    That pays for sparse rows and many classes. Their float32 sums are too long for a proof.
+    """
+    is_ridge = face.penalty.is_smooth and face.l2[:-1].all() and exact is None
+    pays = objective.rows.is_sparse and len(face.free) > 1
+    return (
+        torch.float32
+        if pays and is_ridge and objective.moments.fit_float32
+        else objective.rows.dtype
+    )
+
+
 def use_float64(rows: Rows) -> bool:
     """Returns whether that is a change."""
     was_coarse = rows.dtype != torch.float64
@@ -57,10 +75,10 @@ def is_too_coarse(objective: Objective, model: Model, point: Point) -> bool:
     )
 
 
-def _relative_error(rows: Rows) -> float:
+def relative_error(rows: Rows) -> float:
     """Of a sum over the rows. Float64 has the digits to allow for long sums of sorted rows."""
     margin = 1 if rows.dtype == torch.float32 else 8 + rows.n_rows**0.5 / 4
-    return margin * torch.finfo(rows.dtype).eps
+    return margin * EPSILON[rows.dtype]
 
 
 def _absolute_terms(block: Block, at: Position) -> list[Tensor]:
@@ -80,58 +98,57 @@ def gradient_error(objective: Objective, model: Model, at: Position | None = Non
         size = model.mean_curvature**0.5 * model.magnitude
     else:
         size = 2 * model.face.take(objective.rows.mean(_absolute_terms, at)[0]) * free
-    if len(size) > 1:
+    if len(size) > 1 and not free.all():
         # A column's gradients sum to zero, so the one that is held has the errors of the others.
         size += ~free * (free.sum(0) == len(free) - 1) * size.sum(0)
-    return _relative_error(objective.rows) * size
+    size *= relative_error(objective.rows)
+    return size
 
 
 def gradient_noise(objective: Objective, model: Model) -> float:
     """The decrease that errors of that size could hide."""
-    return _relative_error(objective.rows) ** 2 * model.mean_curvature.mean() * model.inflation
+    return relative_error(objective.rows) ** 2 * model.mean_curvature.mean() * model.inflation
 
 
 def _terms(objective: Objective, model: Model, point: Point) -> np.ndarray:
     """The size of each term of the logits as the user computes them, weighted by curvature."""
-    shift = np.abs(model.face.take(objective.shift)) * model.mean_curvature**0.5
-    return np.abs(model.face.take(point.theta)) * (model.magnitude + shift)
+    magnitude = model.magnitude
+    if objective.rows.shift is not None:
+        magnitude = magnitude + np.abs(model.face.take(objective.shift)) * model.mean_curvature**0.5
+    return product(np.abs(model.face.take(point.theta)), magnitude)
 
 
-def _storage_gap(objective: Objective, model: Model, point: Point, dtype: type) -> float:
-    """The relative rise of the objective when those terms are rounded to `dtype`."""
-    terms = _terms(objective, model, point)
-    return float(np.finfo(dtype).epsneg) ** 2 * (dot(terms, terms) / point.value + 1)
-
-
-def float32_gap(objective: Objective, model: Model, point: Point) -> float:
-    """What it would add to the gap to keep the coefficients in float32."""
-    moments = objective.moments
-    largest_values = np.sqrt((moments.variance + moments.mean**2) * objective.rows.n_rows)
-    largest_logit = np.einsum("kj,j", np.abs(point.theta[:, :-1]), largest_values).max()
-    # An outlier has no curvature to show for it, yet rounding could move it across the boundary.
-    if largest_logit * np.finfo(np.float32).eps > 1:
-        return np.inf
-    return _storage_gap(objective, model, point, np.float32)
+def _value_noise(terms: np.ndarray, model: Model, point: Point) -> float:
+    """In units of the precision's epsilon."""
+    return 8 * (point.value + dot(terms.sum(1), model.mean_curvature**0.5))
 
 
 def value_noise(objective: Objective, model: Model, point: Point) -> float:
     """The rounding error of the objective's value."""
-    terms = dot(_terms(objective, model, point).sum(1), model.mean_curvature**0.5)
-    return 8 * torch.finfo(objective.rows.dtype).eps * (point.value + terms)
+    terms = _terms(objective, model, point)
+    return EPSILON[objective.rows.dtype] * _value_noise(terms, model, point)
 
 
-def rounding_gap(objective: Objective, model: Model, point: Point) -> float:
-    """The relative gap that no step can remove: of the gradient, the coefficients and the value."""
-    epsilon = np.finfo(np.float64).eps
-    stored = _storage_gap(objective, model, point, np.float64)
+def rounding_gaps(objective: Objective, model: Model, point: Point) -> tuple[float, float]:
+    """The relative gap that no step can remove, and what float32 coefficients would add to it.
+
+    The first is from the rounding of the gradient, the coefficients and the value.
+    """
+    terms, n_rows = _terms(objective, model, point), objective.rows.n_rows
+    epsilon, epsilon32 = EPSILON[torch.float64], EPSILON[torch.float32]
+    # The relative rise of the objective when each term is rounded, for an epsilon of 1.
+    stored = (dot(terms, terms) / point.value + 1) / 4
     # Errors in the rows' losses have random signs, so most of them cancel.
-    in_float64 = (
-        value_noise(objective, model, point) * epsilon / torch.finfo(objective.rows.dtype).eps
-    )
-    measured = 4 * epsilon + in_float64 / objective.rows.n_rows**0.5 / point.value
-    return add_gaps(gradient_noise(objective, model) / point.value, stored) + measured
+    measured = epsilon * (4 + _value_noise(terms, model, point) / n_rows**0.5 / point.value)
+    gap = add_gaps(gradient_noise(objective, model) / point.value, epsilon**2 * stored) + measured
+
+    # An outlier has no curvature to show for it, yet rounding could move it across the boundary.
+    moments = objective.moments
+    largest_values = np.sqrt((moments.variance + moments.mean**2) * n_rows)
+    largest_logit = times(np.abs(point.theta[:, :-1]), largest_values).max()
+    return gap, np.inf if largest_logit * epsilon32 > 1 else epsilon32**2 * stored
 
 
-def add_gaps(*gaps: float) -> float:
+def add_gaps(*gaps: Any) -> Any:
     """The gap of several errors together. A gap is a squared distance, so their roots add."""
     return sum(gap**0.5 for gap in gaps) ** 2

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from .._problem.algebra import dot
 from .._problem.face import Face, choose_face
 from .._problem.hessian import Hessian
-from .._problem.objective import Objective, Point, dot
+from .._problem.objective import Objective, Point
 from .active_set import proximal_step
 from .cholesky import Factor, least_curvature
 from .lbfgs import Corrections
@@ -28,16 +29,27 @@ class QuasiNewton(NewtonModel):
         hessian: Hessian,
         cost: float,
         goal: float,
+        is_careful: bool,
     ) -> None:
         """A new Hessian would `cost` so many passes, and steps aim at a gap of `goal`."""
         self.objective, self.face, self.cost = objective, face, cost
-        self.factor = Factor(hessian, face, least_curvature(objective, face, point))
-        self.magnitude, self.inflation = self.factor.magnitude, self.factor.inflation
+        self.factor = self.whole_factor = Factor(
+            hessian, face, least_curvature(objective, face, point)
+        )
         self.sampling, self.mean_curvature = hessian.sampling, hessian.mean_curvature
         # The fewer the rows that a proof may move, the further it must move each.
-        self.tightness = 1.4 * self.sampling.share
+        self.tightness = self.sampling.share
         self.goal, self.corrections = goal * self.tightness, Corrections()
+        self.is_careful = is_careful
         self.decrements: list[float] = []
+
+    @property
+    def magnitude(self) -> np.ndarray:
+        return self.factor.magnitude
+
+    @property
+    def inflation(self) -> float:
+        return self.factor.inflation
 
     def step(self, point: Point) -> np.ndarray:
         slope = self.face.take(point.slope)
@@ -48,14 +60,21 @@ class QuasiNewton(NewtonModel):
         return step
 
     def correction(self, point: Point) -> np.ndarray:
-        return proximal_step(self.factor, point)
+        return proximal_step(self.factor, point, self.is_careful)
 
     def follow(self, old: Point, new: Point) -> bool:
-        face = self.face
         if self._is_worth_renewing():
             return False
-        if not (face.penalty.is_smooth or face.equals(choose_face(self.objective, new))):
-            return False
+        face, whole = self.face, self.whole_factor
+        if not face.penalty.is_smooth:
+            # The Hessian serves every face that lies within its own.
+            free = choose_face(self.objective, new).within(whole.face)
+            if free is None:
+                return False
+            if not np.array_equal(free, face.free):
+                self.factor, self.corrections = whole.on(free), Corrections()
+                self.face = self.factor.face
+                return True
         step = face.take(new.theta - old.theta)
         change = (face.take(new.gradient - old.gradient) + face.l2 * step) * face.free
         self.corrections.add(step, change)

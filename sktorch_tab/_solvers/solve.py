@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from .._data.rows import Rows
-from .._problem.objective import Intercept, Objective, dot
+from .._problem.algebra import dot
+from .._problem.objective import Intercept, Objective
 from .._problem.penalty import ElasticNet
 from .budget import Budget
 from .certificate import Certificate, Solution, certify

@@ -1,0 +1,59 @@
+"""The room that an iterative step has between the penalty's kinks."""
+
+import numpy as np
+
+from .._problem.algebra import dot
+from .._problem.face import Face, first_kink
+from .._problem.objective import Point
+
+# A projected move goes downhill if this share of its terms' slopes is left after they cancel.
+MIN_DESCENT, MAX_SHORTENINGS = 0.01, 4
+# A move that pins parameters is taken whole if the best multiple of it is above this. At a half,
+# the whole would gain nothing.
+MIN_PINNING_LENGTH = 0.55
+
+
+class Box:
+    def __init__(self, face: Face, point: Point) -> None:
+        self.ends = [np.where(face.free, room, 0) for room in face.room(point)]
+        self.down, self.up = self.ends  # from the step so far
+        self.length = 1.0  # of the last move, which is the guess for the next
+
+    def shrink(self, step: np.ndarray) -> None:
+        self.down, self.up = self.ends[0] - step, self.ends[1] - step
+
+    def movable(self, direction: np.ndarray) -> np.ndarray:
+        return np.where(direction > 0, self.up, self.down) != 0
+
+    def bend(self, direction: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        """A move along `direction`: projected if that goes downhill, or else up to a kink."""
+        for _ in range(MAX_SHORTENINGS):
+            straight = self.length * direction
+            move = np.minimum(np.maximum(straight, self.down), self.up)
+            self.pins = bool((move != straight).any())
+            if not self.pins or dot(move, residual) > MIN_DESCENT * dot(abs(move), abs(residual)):
+                return move
+            self.length /= 4
+        return self._cut(straight * self.movable(straight))[0]
+
+    def _cut(self, move: np.ndarray) -> tuple[np.ndarray, float]:
+        index, share = first_kink(move, self.down, self.up)
+        if index < 0:
+            return move, 1.0
+        cut = np.minimum(np.maximum(share * move, self.down), self.up)
+        cut.flat[index] = (self.down if move.flat[index] < 0 else self.up).flat[index]
+        return cut, share
+
+    def advance(self, step: np.ndarray, move: np.ndarray, best: float) -> float:
+        """Add a multiple of `move` to `step`, and return it. Without kinks, `best` would do."""
+        self.length *= min(max(best, 0.1), 3)
+        if self.pins and MIN_PINNING_LENGTH < best < 1:
+            length = 1.0
+        else:
+            move, share = self._cut(best * move) if best > 1 else (best * move, 1.0)
+            length = best * share
+        step += move
+        for end, room in zip(self.ends, (self.down, self.up)):
+            np.copyto(step, end, where=move == room)
+        self.shrink(step)
+        return length
