@@ -6,7 +6,7 @@ from importlib import import_module
 BENCHMARKS = {
     "logistic": [
         "l2", "l2_float32", "small", "l1", "sparse", "sparse_l1", "wide_l1", "multiclass",
-        "embeddings", "bounds", "cv", "trained",
+        "embeddings", "bounds", "cv", "cv_l1", "trained",
     ],
     "campaign": ["proofs"],
     "mlp": ["accuracy", "tiny", "training", "importances"],

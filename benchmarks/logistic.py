@@ -1,6 +1,7 @@
 """The exact solver against the fastest peer, on each kind of problem."""
 
 from functools import partial
+from itertools import chain, product
 from unittest.mock import patch
 
 import numpy as np
@@ -22,6 +23,8 @@ LARGE = [
 ]  # fmt: skip
 SMALL = ["200x10", "1000x24", "500x5000", "hypothyroid", "segment", "hiva"]
 L1_SETS = ["adult", "credit_default", "online_shoppers", "spambase", "20000x200", "wine_quality"]
+CV_SETS = ["adult", "credit_default", "spambase", "wine_quality", "1000x24", "300000x24"]
+CV_L1_SETS = ["credit_default", "online_shoppers", "spambase", "phoneme", "1000x24", "54000x6"]
 BOUNDED_SETS = ["australian", "telco_churn", "credit_default", "adult", "300000x50"]
 # Each with a value of C that suits it.
 SPARSE_L1_SETS = {
@@ -167,20 +170,35 @@ def trained(names=None):
             )
 
 
-def cv(names=("adult", "credit_default", "spambase", "wine_quality", "1000x24")):
-    """The peer gets its fastest solver and n_jobs, at its default tolerance, which is looser."""
-    table = Table("LogisticRegressionCV", "Data", "Passes", "Ours, ms", "Peer", "Peer, ms", "Ratio")
-    for name in names:
-        X, y = datasets.dense(name)
-        fit = partial(LogisticRegressionCV().fit, X, y)
+def _fastest_cv(X, y, l1_ratio):
+    """scikit-learn's best solver and n_jobs, at its default tolerance, which is the looser."""
+    solvers = ["liblinear"] if l1_ratio else ["newton-cholesky", "lbfgs"]
+    times = {}
+    for solver, n_jobs in product(solvers, (2, 1)):
+        model = linear_model.LogisticRegressionCV(
+            l1_ratios=[l1_ratio], solver=solver, n_jobs=n_jobs
+        )
+        # One job is the quicker only where starting the second takes much of the time.
+        if n_jobs == 2 or not l1_ratio or min(times.values()) < 1:
+            times[f"{solver}, n_jobs={n_jobs}"] = best_time(partial(model.fit, X, y))[0]
+    return min(times.items(), key=lambda item: item[1])
+
+
+def _compare_cv(title, problems):
+    table = Table(title, "Data", "Passes", "Ours, ms", "Peer", "Peer, ms", "Ratio")
+    for name, problem in problems:
+        fit = problem.fit_by(LogisticRegressionCV(l1_ratios=[problem.l1_ratio]))
         seconds = best_time(fit)[0]
-        peer_seconds, peer = min(
-            (best_time(partial(model.fit, X, y))[0], f"{solver}, n_jobs={n_jobs}")
-            for solver in ("lbfgs", "newton-cholesky")
-            for n_jobs in (1, 2)
-            for model in [linear_model.LogisticRegressionCV(solver=solver, n_jobs=n_jobs)]
-        )
-        table.add(
-            name, count_passes(fit), 1e3 * seconds, peer, 1e3 * peer_seconds, peer_seconds / seconds
-        )
+        peer, peer_seconds = _fastest_cv(problem.X, problem.y, problem.l1_ratio)
+        timing = (1e3 * seconds, peer, 1e3 * peer_seconds, peer_seconds / seconds)
+        table.add(name, count_passes(fit), *timing)
     table.summarize("Ratio")
+
+
+def cv(names=CV_SETS):
+    _compare_cv("LogisticRegressionCV, L2", _dense(names))
+
+
+def cv_l1(names=CV_L1_SETS):
+    text = [("sms_spam", Problem(*datasets.sparse("sms_spam"), 1.0))] * (names == CV_L1_SETS)
+    _compare_cv("LogisticRegressionCV, L1", chain(_dense(names, l1_ratio=1.0), text))

@@ -1,8 +1,8 @@
 """Score a path of penalties on every fold, and keep the best."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
@@ -10,13 +10,17 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data.device import own_torch_modes
 from .._data.matrix import Matrix, to_numpy
 from .._data.moments import column_moments
+from .._data.rows import LocalRows
 from .._data.targets import Targets
+from .._problem.loss import loss_of
 from .._problem.penalty import ElasticNet
+from .._solvers import fold_paths
 from . import exact
 from .linear import LinearState
-from .parameters import given
 from .per_column import read_column_terms
-from .scoring import fold_scorer
+from .scoring import score_path
+
+MAX_FOLDS_TOGETHER = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ class PathState(LinearState):
     coefs_paths_: Any = None
 
 
+class Fold(NamedTuple):
+    train: Any
+    test: Any
+    metadata: dict[str, Any]  # for the scorer
+
+
 def reciprocal(values: Any) -> Any:
     """From C to alpha or back, where no penalty is infinity for one and zero for the other."""
     with np.errstate(divide="ignore"):
@@ -42,19 +52,32 @@ def cross_validate(
     state: PathState,
     X: Matrix,
     targets: Targets,
-    folds: Iterable[tuple[Any, Any]],
+    splits: Iterable[tuple[Any, Any]],
     to_scorer: dict[str, Any],
     by_alpha: bool,
 ) -> PathState:
     terms = read_column_terms(model, state)
-    results = Parallel(n_jobs=model.n_jobs, prefer="threads", verbose=model.verbose)(
-        delayed(_score_fold)(model, state, terms, X, targets, *fold, to_scorer) for fold in folds
-    )
-    shape = (len(results), len(state.l1_ratios_), len(state.Cs_))
-    paths, scores, n_iter = (np.array(part) for part in zip(*results))
-    paths, scores = paths.reshape(*shape, *paths.shape[2:]), scores.reshape(shape)
-    state, mean = _choose(state, paths, scores, model.refit, by_alpha)
+    folds = [_check_fold(targets, train, test, to_scorer) for train, test in splits]
+    penalties = [
+        terms._replace(strength=alpha, l1_ratio=ratio)
+        for ratio in state.l1_ratios_
+        for alpha in state.alphas_
+    ]
     rows = exact.local_rows(X, targets, model.device)
+    paths, n_iter = _fit_together(model, state, rows.copy(), penalties, folds)
+
+    def finish(fold: Fold, path: np.ndarray, n_iter: np.ndarray) -> Sequence[float]:
+        with own_torch_modes():
+            _fit_rest(model, state, X, targets, fold, penalties, path, n_iter)
+            return score_path(
+                model, state, X[fold.test], targets.take(fold.test), fold.metadata, path
+            )
+
+    parallel = Parallel(n_jobs=model.n_jobs, require="sharedmem", verbose=model.verbose)
+    scores = parallel(delayed(finish)(*each) for each in zip(folds, paths, n_iter))
+    shape = (len(folds), len(state.l1_ratios_), len(state.Cs_))
+    paths, scores = paths.reshape(*shape, *paths.shape[2:]), np.reshape(scores, shape)
+    state, mean = _choose(state, paths, scores, model.refit, by_alpha)
     # The rounding of a mean can cross a bound.
     coef, intercept = mean[:, :-1].clip(terms.low, terms.high), mean[:, -1]
     if model.refit:
@@ -74,17 +97,7 @@ def cross_validate(
     )
 
 
-def _score_fold(
-    model: Any,
-    state: PathState,
-    terms: ElasticNet,
-    X: Matrix,
-    targets: Targets,
-    train: Any,
-    test: Any,
-    to_scorer: dict[str, Any],
-) -> tuple[list[np.ndarray], list[float], list[int]]:
-    """Folds share no coefficients: a start from another fold has seen this one's test rows."""
+def _check_fold(targets: Targets, train: Any, test: Any, to_scorer: dict[str, Any]) -> Fold:
     metadata = {
         name: to_numpy(v)[test] if np.shape(v)[:1] == targets.codes.shape else v
         for name, v in to_scorer.items()
@@ -93,22 +106,54 @@ def _score_fold(
         raise ValueError("All training rows of a fold have zero weight. Drop such rows first.")
     if not np.any(metadata.get("sample_weight", 1)):
         raise ValueError("All test rows of a fold have zero weight. Drop such rows first.")
-    rows = exact.local_rows(X[train], targets.take(train), model.device)
-    strengths = state.alphas_ / rows.totals.sum()
-    penalties = [
-        terms._replace(strength=each, l1_ratio=ratio)
-        for ratio in state.l1_ratios_
-        for each in strengths
-    ]
-    with own_torch_modes():
-        states = exact.solve(model, state, rows, penalties)
+    return Fold(train, test, metadata)
 
-    held_out, labels = X[test], targets.classes[targets.codes[test]]
-    scorer = fold_scorer(given(model.scoring, None), targets.classes)
-    unnamed = (replace(each, feature_names_in_=None, _column_labels_=None) for each in states)
-    scores = [scorer(model._with(each), held_out, labels, **metadata) for each in unnamed]
-    paths = [np.column_stack([each.coef_, each.intercept_]) for each in states]
-    return paths, scores, [each.n_iter_[0] for each in states]
+
+def _fit_together(
+    model: Any, state: PathState, rows: LocalRows, penalties: list[ElasticNet], folds: list[Fold]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Parameters (folds, penalties, logits, columns + 1), and iterations, or 0 for no fit yet."""
+    n_logits, positions = loss_of(rows.targets).n_logits, np.arange(len(rows.targets.codes))
+    paths = np.zeros((len(folds), len(penalties), n_logits, rows.n_columns + 1))
+    n_iter = np.zeros(paths.shape[:2], int)
+    chosen = [i for i, each in enumerate(penalties) if fold_paths.suits(rows, n_logits, each)]
+    if not chosen or model.max_iter < fold_paths.MAX_ITERATIONS:
+        return paths, n_iter
+    intercept, goal = exact.intercept_of(model), exact.goal_of(model)
+    solver = fold_paths.FoldPaths(
+        rows, state.names, intercept, [penalties[i] for i in chosen], goal
+    )
+    for start in range(0, len(folds), MAX_FOLDS_TOGETHER):
+        some = slice(start, start + MAX_FOLDS_TOGETHER)
+        counts = [np.bincount(positions[fold.train], None, len(positions)) for fold in folds[some]]
+        found = solver.solve(np.array(counts, np.float32))
+        paths[some, chosen], n_iter[some, chosen] = found.parameters.swapaxes(0, 1), found.n_iter.T
+    return paths, n_iter
+
+
+def _fit_rest(
+    model: Any,
+    state: PathState,
+    X: Matrix,
+    targets: Targets,
+    fold: Fold,
+    penalties: list[ElasticNet],
+    path: np.ndarray,
+    n_iter: np.ndarray,
+) -> None:
+    """Fill in one fold's `path`. A start from another fold would have seen this one's test rows."""
+    if n_iter.all():
+        return
+    rows = exact.local_rows(X[fold.train], targets.take(fold.train), model.device)
+    rest = np.flatnonzero(n_iter == 0)
+    on_mean = [
+        penalties[i]._replace(strength=penalties[i].strength / rows.totals.sum()) for i in rest
+    ]
+    # Fits that were proven together have the stronger penalties, so the weakest is the nearest.
+    proven = sorted(np.flatnonzero(n_iter), key=lambda index: penalties[index].strength)
+    start = (path[proven[0], :, :-1], path[proven[0], :, -1]) if proven else None
+    for index, each in zip(rest, exact.solve(model, state, rows, on_mean, start)):
+        path[index], n_iter[index] = np.column_stack([each.coef_, each.intercept_]), each.n_iter_[0]
 
 
 def _choose(
