@@ -103,6 +103,19 @@ def test_folds_may_be_masks_or_repeat_rows_or_be_many(rng):
         assert_allclose(found, np.append(alone.coef_, alone.intercept_), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("cv", "message"),
+    [
+        ([], "no folds"),
+        ([(range(50), [])], "no test rows"),
+        ([([], range(50))], "no training rows"),
+    ],
+)
+def test_empty_folds_are_named(cv, message):
+    with pytest.raises(ValueError, match=message):
+        fit_cv(*linear_data(50), cv=cv)
+
+
 def test_what_cannot_go_together_goes_alone():
     X, y = linear_data(200, 3)
     model, share = fit_cv(X, y, Cs=[1, np.inf], l1_ratios=[0, 1], cv=2)

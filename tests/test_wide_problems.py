@@ -59,6 +59,22 @@ def test_wide_l1_reaches_the_references_optimum(name, l1_ratio):
     assert model.n_iter_[0] < 20
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("mean", [1e3, 1e6])
+def test_wide_l1_of_many_classes_beside_a_column_far_from_zero(seed, mean):
+    rng = np.random.default_rng(seed)
+    X, y = (
+        rng.normal(size=(150, 2500)) * (rng.random((150, 2500)) < 0.02),
+        rng.integers(4, size=150),
+    )
+    X[:, 1] = mean / 1000 * rng.normal(size=150)
+    shifted, model = X + mean * (np.arange(2500) == 1), LogisticRegression(C=100, l1_ratio=0.5)
+    values = [
+        objective(model.fit(sp.csr_array(each), y), each, y, 100, 0.5) for each in (X, shifted)
+    ]
+    assert_allclose(*values, rtol=1e-7)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_pinning_in_blocks_ends_at_the_minimum_over_what_is_left_free(seed):
     rng = np.random.default_rng(seed)
@@ -79,6 +95,12 @@ def test_a_sparse_matrix_too_large_to_copy_gives_the_same_model(name, l1_ratio, 
     monkeypatch.setattr(rows, "MAX_TRANSPOSED_VALUES", 0)
     monkeypatch.setattr(rows, "BLOCK_CELLS", 2**11)
     assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-5)
+
+
+def test_a_long_sparse_float32_column_is_added_up_in_float64():
+    X, y = np.resize(np.float32([0.1, 0, 0.3]), (400_000, 1)), np.arange(400_000) > 10**5
+    model = LogisticRegression().fit(sp.csr_array(X), y)
+    assert_allclose(model.feature_std_, X.astype(float).std(0), rtol=1e-9)
 
 
 def test_unsorted_and_repeated_entries_are_added_up_in_a_copy(rng):

@@ -58,7 +58,7 @@ class Rows:
 
     def float32_is_faster(self) -> bool:
         """Whether float32 blocks would repay their making, by having half the bytes to read."""
-        return not self.is_sparse and self.n_stored >= MIN_COARSE_CELLS
+        return self.n_stored >= MIN_COARSE_CELLS
 
     def set_precision(self, dtype: torch.dtype, shift: np.ndarray | None) -> None:
         """From now on give blocks of this type, less `shift`."""

@@ -58,6 +58,8 @@ def cross_validate(
 ) -> PathState:
     terms = read_column_terms(model, state)
     folds = [_check_fold(targets, train, test, to_scorer) for train, test in splits]
+    if not folds:
+        raise ValueError("cv gave no folds. A generator of splits can be used only once.")
     penalties = [
         terms._replace(strength=alpha, l1_ratio=ratio)
         for ratio in state.l1_ratios_
@@ -98,6 +100,9 @@ def cross_validate(
 
 
 def _check_fold(targets: Targets, train: Any, test: Any, to_scorer: dict[str, Any]) -> Fold:
+    for rows, kind in ((train, "training"), (test, "test")):
+        if not len(rows) or not len(targets.codes[rows]):
+            raise ValueError(f"A fold has no {kind} rows: found 0 samples. Check the splits of cv.")
     metadata = {
         name: to_numpy(v)[test] if np.shape(v)[:1] == targets.codes.shape else v
         for name, v in to_scorer.items()

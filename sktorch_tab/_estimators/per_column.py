@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._data.matrix import column_label
+from .._data.matrix import column_label, to_numpy
 from .._problem.penalty import ElasticNet
 from .state import State
 
@@ -84,7 +84,7 @@ def _read_table(parameter: str, given: Any, neutral: np.ndarray, state: State) -
 
 
 def _numbers(what: str, given: Any, neutral: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    values = given if isinstance(given, np.ndarray) else np.array(given, object)
+    values = to_numpy(given) if hasattr(given, "shape") else np.array(given, object)
     if values.shape != shape:
         each = "a pair (low, high)" if neutral.ndim else "a number"
         wanted = (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._problem.algebra import dot
+from .._problem.algebra import dot, row_dots
 from .._problem.face import Face, first_kink
 from .._problem.objective import Point
 
@@ -11,10 +11,13 @@ MIN_DESCENT, MAX_SHORTENINGS = 0.01, 4
 # A move that pins parameters is taken whole if the best multiple of it is above this. At a half,
 # the whole would gain nothing.
 MIN_PINNING_LENGTH = 0.55
+MAX_LENGTH = 100
 
 
 class Box:
-    def __init__(self, face: Face, point: Point) -> None:
+    def __init__(self, face: Face, point: Point, center: np.ndarray) -> None:
+        """The intercepts make up for each column's move at its `center`."""
+        self.center = center
         self.ends = [np.where(face.free, room, 0) for room in face.room(point)]
         self.down, self.up = self.ends  # from the step so far
         self.length = 1.0  # of the last move, which is the guess for the next
@@ -31,10 +34,15 @@ class Box:
             straight = self.length * direction
             move = np.minimum(np.maximum(straight, self.down), self.up)
             self.pins = bool((move != straight).any())
-            if not self.pins or dot(move, residual) > MIN_DESCENT * dot(abs(move), abs(residual)):
+            if not self.pins:
+                return move
+            move[:, -1] += row_dots(straight - move, self.center)
+            if dot(move, residual) > MIN_DESCENT * dot(abs(move), abs(residual)):
                 return move
             self.length /= 4
-        return self._cut(straight * self.movable(straight))[0]
+        # The length of this move says nothing about the next one's.
+        self.length = 1.0
+        return self._cut(direction * self.movable(direction))[0]
 
     def _cut(self, move: np.ndarray) -> tuple[np.ndarray, float]:
         index, share = first_kink(move, self.down, self.up)
@@ -46,7 +54,7 @@ class Box:
 
     def advance(self, step: np.ndarray, move: np.ndarray, best: float) -> float:
         """Add a multiple of `move` to `step`, and return it. Without kinks, `best` would do."""
-        self.length *= min(max(best, 0.1), 3)
+        self.length = min(self.length * min(max(best, 0.1), 3), MAX_LENGTH)
         if self.pins and MIN_PINNING_LENGTH < best < 1:
             length = 1.0
         else:

@@ -5,9 +5,6 @@ Hessian has lost. Near kinks, each move is projected before its product, so one 
 parameters, and the next move is made conjugate to the projected one.
 """
 
-
-# A solve ends once the squared residual has shrunk by this much, or by more near the optimum.
-
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +19,7 @@ from .model import NewtonModel
 from .precision import gradient_error
 from .preconditioner import Preconditioner, exact_factor
 
+# A solve ends once the squared residual has shrunk by this much, or by more near the optimum.
 FORCING = 0.03
 # Flatter directions than this are damped: rounding alone would send steps far along them.
 FLATTEST = 1e-22
@@ -129,7 +127,7 @@ class NewtonCG(NewtonModel):
         face, dtype = self.face, self.operator.dtype
         residual = converted(face.take(point.slope), dtype) * face.free
         np.negative(residual, out=residual)
-        box = None if face.penalty.is_smooth else Box(face, point)
+        box = None if face.penalty.is_smooth else Box(face, point, self.preconditioner.center)
         step = np.zeros(residual.shape, dtype)
         if self.factor and self.is_factored:
             step = converted(newton_path(self.factor, point), dtype)
@@ -165,11 +163,10 @@ class NewtonCG(NewtonModel):
                 _conjugate(direction, last, left, size, movable)
             move = box.bend(direction, left) if box else direction
             gain = dot(move, left)
-            # Chasing rounding would drift far along the directions that have no curvature.
-            if not gain > (NOISE_SHARE * dot(np.abs(move), self.error) if self.is_factored else 0):
+            if not gain > self._noise_along(move):
                 return
             change = self._times(move)
-            last = _Move(move, change, max(dot(move, change), 1e-30 * gain))
+            last = _Move(move, change, max(dot(move, change), 1e-30 * gain, 1e-300))
             length = gain / last.curvature
             if box:
                 length = box.advance(step, move, length)
@@ -177,6 +174,13 @@ class NewtonCG(NewtonModel):
                 add_scaled(step, move, length)
             add_scaled(residual, change, -length)
             decrease += length * (gain - length * last.curvature / 2)
+
+    def _noise_along(self, move: np.ndarray) -> float:
+        """The gain that rounding could feign. Chasing it would drift along a flat direction."""
+        if not self.is_factored:
+            return 0.0
+        is_unpenalised = self.face.l2[:-1] == 0
+        return NOISE_SHARE * dot(np.abs(move[:, :-1]), self.error[:, :-1] * is_unpenalised)
 
     def correction(self, point: Point) -> np.ndarray:
         objective, face, (step, residual) = self.objective, self.face, self._solution(point)

@@ -36,6 +36,10 @@ def choose_precision(
     # Only an L2 penalty limits what float32's rounding can hide.
     may_round = goal >= FLOAT32_GAP and all(n.strength and not n.l1_ratio for n in penalties)
     may_round &= all(np.all((n.factor > 0) | (n.low == n.high)) for n in penalties)
+    if rows.is_sparse:
+        # Sparse products add up a column's terms one after another, and float32 cannot bear that.
+        may_round = False
+        rows.set_precision(torch.float64, None)
     if may_round and rows.float32_is_faster():
         rows.set_precision(torch.float32, None)
     moments = column_moments(rows, names)
@@ -47,7 +51,7 @@ def choose_precision(
 def product_precision(objective: Objective, face: Face, exact: Face | None) -> torch.dtype:
     """Products with the Hessian only propose steps, so they may be coarser than the passes.
 
-    That pays for sparse rows and many classes. Their float32 sums are too long for a proof.
+    That pays for sparse rows and many classes.
     """
     is_ridge = face.penalty.is_smooth and face.l2[:-1].all() and exact is None
     pays = objective.rows.is_sparse and len(face.free) > 1
