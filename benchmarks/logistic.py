@@ -39,7 +39,7 @@ MULTICLASS_SETS = [
     "IDs 330000x20000x16",
 ]
 EMBEDDING_SETS = [
-    "letter features", "embeddings 20000x1024x100", "embeddings 200000x384x20",
+    "letter features", "embeddings 10000x1024x100", "embeddings 200000x384x20",
     "embeddings 10000x384x1000",
 ]  # fmt: skip
 

@@ -106,9 +106,7 @@ def choose_face(objective: Objective, point: Point, growth: int = 1) -> Face:
     penalty, theta = objective.penalty, point.theta
     if penalty.is_smooth:
         return Face.of(np.tile(~penalty.fixed, (len(theta), 1)), penalty)
-    free = (theta != 0) | ~penalty.has_kink_at_zero
-    if penalty.is_bounded:
-        free &= (theta > penalty.low) & (theta < penalty.high)
+    free = penalty.between_kinks(theta)
     pushed = np.flatnonzero((point.slope != 0) & ~free)
     if len(pushed) > (limit := max(MIN_RELEASED, growth * int(np.count_nonzero(free)))):
         kkt_violation = np.abs(point.slope.flat[pushed]) / objective.scale[pushed % theta.shape[1]]

@@ -72,6 +72,12 @@ class Penalty:
         value = dot(coef, product(coef, self.l2)) / 2
         return value if self.is_smooth else value + float(times(np.abs(coef), self.l1).sum())
 
+    def between_kinks(self, coef: np.ndarray) -> np.ndarray:
+        is_between = (coef != 0) | ~self.has_kink_at_zero
+        return (
+            is_between & (coef > self.low) & (coef < self.high) if self.is_bounded else is_between
+        )
+
     def room(self, coef: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far down and up each coefficient can go before a kink. It leaves one downhill."""
         side = np.where(coef == 0, -slope, coef)

@@ -11,8 +11,8 @@ from .cholesky import Factor, solve_factored
 MAX_ROUNDS = 20
 # A round that adds less than this share to the decrease so far is the last.
 ENOUGH = 0.01
-# Pinning parameters one by one is the quicker for this many, and one more for so many of the face.
-FEW_KINKS, PARAMETERS_PER_KINK = 3, 10
+# Pinning parameters one by one is the quicker for up to one in so many of the face.
+PARAMETERS_PER_KINK = 10
 
 
 def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
@@ -35,6 +35,8 @@ def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
             break
         theta, gradient = (theta + step).clip(penalty.low, penalty.high), gradient + change
         slope = penalty.slope(theta, gradient)
+        if not slope[face.free & ~penalty.between_kinks(theta)].any():
+            break
     return total
 
 
@@ -55,7 +57,7 @@ def _bent_step(
     whitened = -factor.half_solve(gradient)
     newton = factor.half_solve(whitened, transposed=True)
     n_crossing, step = int(np.count_nonzero((newton < down) | (newton > up))), None
-    if not is_careful and n_crossing > FEW_KINKS + len(newton) / PARAMETERS_PER_KINK:
+    if not is_careful and n_crossing > 1 + len(newton) / PARAMETERS_PER_KINK:
         step = _pin_in_blocks(factor.matrix, gradient, newton, down, up)
     if step is None:
         step = _pin_one_by_one(factor, whitened, newton, down, up) if n_crossing else newton

@@ -53,8 +53,10 @@ class QuasiNewton(NewtonModel):
 
     def step(self, point: Point) -> np.ndarray:
         slope = self.face.take(point.slope)
-        step = -self.corrections.solve(slope, self.factor.solve)
-        if not self.face.holds(point, step):
+        step = (
+            -self.corrections.solve(slope, self.factor.solve) if self.corrections.n_added else None
+        )
+        if step is None or not self.face.holds(point, step):
             step = self.correction(point)
         self.decrements.append(max(-dot(step, slope), 1e-300))
         return step
