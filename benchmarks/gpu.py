@@ -28,7 +28,7 @@ def exact():
     table = Table("1M x 100 float32", "Input", "Ours, ms", "Peer", "Peer, ms", "Ratio")
     cases = {
         "Device tensor": ((X, y), array_api, "array-API lbfgs"),
-        "NumPy": ((problem.X, problem.y), *fastest_peer(problem)),
+        "NumPy": ((problem.X, problem.y), *fastest_peer(problem, our_seconds=10)),
     }
     for name, (data, peer_seconds, peer) in cases.items():
         seconds = best_time(partial(LogisticRegression(device="cuda").fit, *data))[0]

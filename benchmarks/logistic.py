@@ -69,7 +69,7 @@ def compare(title, problems):
         seconds, model = best_time(fit)
         gap = 1 - problem.optimum / problem.objective(model)
         assert gap <= model.dual_gap_ <= GAP, f"{name}: the gap is {gap}"
-        peer_seconds, peer = fastest_peer(problem)
+        peer_seconds, peer = fastest_peer(problem, seconds)
         shape = "{:,} x {:,}, {} classes".format(*problem.X.shape, len(model.classes_))
         timing = (1e3 * seconds, peer, 1e3 * peer_seconds, peer_seconds / seconds)
         table.add(name, shape, count_passes(fit), f"{model.dual_gap_:.0e}", *timing)

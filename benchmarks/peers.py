@@ -1,6 +1,7 @@
 """Other logistic regressions, each at the loosest tolerance that reaches the same gap."""
 
 import math
+import multiprocessing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -18,7 +19,9 @@ GAP = 1e-6
 TOLERANCES = [10 ** (-half / 2) for half in range(3, 19)]
 # A constant column this large all but lifts the penalty from an intercept that has one.
 INTERCEPT_SCALING = 100
-MAX_ROWS_WITHOUT_HEATS = 100_000
+# A peer's fit is ended after so many times ours, but not within so many seconds.
+MAX_RATIO, MIN_LIMIT = 10, 5
+SLACK = 3  # seconds, for the objective
 MAX_FACTORED = 4200  # coefficients, for the peers that form a dense Hessian
 
 
@@ -59,7 +62,7 @@ class Problem:
 def _scikit_learn(solver, problem, tol):
     settings = {"C": problem.C, "l1_ratio": problem.l1_ratio, "tol": tol, "max_iter": 3000}
     if solver == "liblinear":
-        settings |= {"intercept_scaling": INTERCEPT_SCALING, "max_iter": 100}
+        settings |= {"intercept_scaling": INTERCEPT_SCALING, "max_iter": 100, "random_state": 0}
     return problem.fit_by(linear_model.LogisticRegression(solver=solver, **settings))
 
 
@@ -123,44 +126,74 @@ def peers_for(problem):
     return peers | {f"intelex {s}": partial(_intelex, s) for s in ("newton-cg", "lbfgs")} | glum
 
 
-def _time_to_gap(make, problem, to_beat):
-    """The time at the loosest tolerance that reaches the gap, unless that is clearly too slow."""
-    # The first call imports, and skglm's compiles.
+def _hold(problem):
+    Worker.problem = problem
+
+
+def _warm_up(make):
+    """The first call imports, and skglm's compiles."""
+    problem = Worker.problem
     few = np.unique(np.append(np.unique(problem.y, return_index=True)[1], np.arange(50)))
     X = problem.X.iloc[few] if hasattr(problem.X, "iloc") else problem.X[few]
-    best_time(make(replace(problem, X=X, y=problem.y[few], C=100), 0.1), 0)
+    best_time(make(replace(problem, X=X, y=problem.y[few], C=100), 0.1), budget=0)
+
+
+def _fit(make, tol, budget):
+    seconds, model = best_time(make(Worker.problem, tol), budget, settle=budget > 0)
+    return seconds, Worker.problem.objective(model)
+
+
+class Worker:
+    """A process for the peers, which is ended if a fit takes too long. Some would take hours."""
+
+    pool = problem = None
+
+    def start(self, problem, make):
+        if self.pool is None:
+            self.pool, self.problem = multiprocessing.get_context("spawn").Pool(1), None
+        if self.problem is not problem:
+            self.pool.apply(_hold, [problem])
+            self.problem, self.make = problem, None
+        if self.make is not make:
+            self.pool.apply(_warm_up, [make])
+            self.make = make
+
+    def fit(self, problem, make, tol, limit, budget=0):
+        """Seconds and the gap. A fit that is cut short counts as endless but converged."""
+        self.start(problem, make)
+        try:
+            seconds, value = self.pool.apply_async(_fit, [make, tol, budget]).get(limit + SLACK)
+        except multiprocessing.TimeoutError:
+            self.pool.terminate()
+            self.pool = None
+            return np.inf, 0
+        return seconds, value / problem.optimum - 1
+
+
+WORKER = Worker()
+
+
+def _time_to_gap(make, problem, to_beat):
+    """The time at the loosest tolerance that reaches the gap, unless that is clearly too slow."""
     failed, level, reached = -1, 0, None
     while failed < level < len(TOLERANCES):
-        fit = make(problem, TOLERANCES[level])
-        seconds, model = best_time(fit, budget=0, settle=False)
-        gap = problem.objective(model) / problem.optimum - 1
+        seconds, gap = WORKER.fit(problem, make, TOLERANCES[level], 1.2 * to_beat)
         if gap <= GAP:
-            reached, level = (seconds, fit), level - 1
+            reached, level = min(reached or (np.inf, level), (seconds, level)), level - 1
         elif reached or seconds > 1.2 * to_beat:
             break
         else:
             # Tolerances that are skipped here are tried on the way back.
-            skip = int(math.log10(min(gap, 1) / GAP) / 1.5) if gap == gap else 0
+            skip = int(math.log10(min(1, gap) / GAP) / 2)
             failed, level = level, min(level + 1 + skip, max(len(TOLERANCES) - 1, level + 1))
-    if not reached or reached[0] > 2 * to_beat:
-        return np.inf
-    return min(reached[0], best_time(reached[1], budget=0.3)[0]) if reached[0] < 5 else reached[0]
+    seconds, level = reached or (np.inf, 0)
+    if seconds > min(2 * to_beat, 3):
+        return seconds
+    return min(seconds, WORKER.fit(problem, make, TOLERANCES[level], 10, budget=0.3)[0])
 
 
-def _race(problem, peers):
-    times = {}
-    for name, make in peers.items():
-        times[name] = _time_to_gap(make, problem, min(times.values(), default=np.inf))
-    return times
-
-
-def fastest_peer(problem):
-    peers = peers_for(problem)
-    if problem.l1_ratio and len(problem.y) > MAX_ROWS_WITHOUT_HEATS and len(peers) > 1:
-        # Some L1 peers would take hours, so a tenth of the rows picks those within 2x of the best.
-        times = _race(replace(problem, X=problem.X[::10], y=problem.y[::10]), peers)
-        peers = {
-            k: peers[k] for k in sorted(peers, key=times.get) if times[k] <= 2 * min(times.values())
-        }
-    name, seconds = min(_race(problem, peers).items(), key=lambda item: item[1])
-    return seconds, name if seconds < np.inf else "none reaches the gap"
+def fastest_peer(problem, our_seconds):
+    best = max(MAX_RATIO * our_seconds, MIN_LIMIT), "none in this time"
+    for name, make in peers_for(problem).items():
+        best = min(best, (_time_to_gap(make, problem, best[0]), name))
+    return best
