@@ -38,10 +38,7 @@ MULTICLASS_SETS = [
     "text 20000x100000x20",
     "IDs 330000x20000x16",
 ]
-EMBEDDING_SETS = [
-    "letter features", "embeddings 10000x1024x100", "embeddings 200000x384x20",
-    "embeddings 10000x384x1000",
-]  # fmt: skip
+EMBEDDING_SETS = ["letter features", "embeddings 10000x1024x100", "embeddings 10000x384x1000"]
 
 
 def count_passes(fit):

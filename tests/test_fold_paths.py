@@ -19,13 +19,13 @@ from .helpers import linear_data
 
 def fit_cv(*data, **parameters):
     """The model, and the share of its fits that were proven together."""
-    shares, fit_rest = [], cross_validation._fit_rest
+    shares, fit_rest = [], cross_validation.fit_rest
 
     def count(*args):
         shares.append(np.mean(args[-1] > 0))
         fit_rest(*args)
 
-    with patch.object(cross_validation, "_fit_rest", count):
+    with patch.object(cross_validation, "fit_rest", count):
         model = LogisticRegressionCV(use_legacy_attributes=False, **parameters).fit(*data)
     return model, np.mean(shares)
 
@@ -114,6 +114,12 @@ def test_folds_may_be_masks_or_repeat_rows_or_be_many(rng):
 def test_empty_folds_are_named(cv, message):
     with pytest.raises(ValueError, match=message):
         fit_cv(*linear_data(50), cv=cv)
+
+
+def test_a_path_may_begin_with_no_free_parameter():
+    X, y = linear_data(200, 3)
+    model = fit_cv(X, y, Cs=[1e-4, 1], l1_ratios=[1], fit_intercept=False, cv=2)[0]
+    assert model.coefs_paths_.any(axis=(0, 1, 3, 4)).tolist() == [False, True]
 
 
 def test_what_cannot_go_together_goes_alone():

@@ -2,25 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.device import own_torch_modes
-from .._data.matrix import Matrix, to_numpy
+from .._data.matrix import Matrix
 from .._data.moments import column_moments
-from .._data.rows import LocalRows
 from .._data.targets import Targets
-from .._problem.loss import loss_of
-from .._problem.penalty import ElasticNet
-from .._solvers import fold_paths
 from . import exact
+from .fold_fits import Fold, check_fold, fit_rest, fit_together
 from .linear import LinearState
 from .per_column import read_column_terms
 from .scoring import score_path
-
-MAX_FOLDS_TOGETHER = 10
 
 
 @dataclass(frozen=True)
@@ -33,12 +28,6 @@ class PathState(LinearState):
     l1_ratio_: Any = None
     scores_: Any = None
     coefs_paths_: Any = None
-
-
-class Fold(NamedTuple):
-    train: Any
-    test: Any
-    metadata: dict[str, Any]  # for the scorer
 
 
 def reciprocal(values: Any) -> Any:
@@ -57,7 +46,7 @@ def cross_validate(
     by_alpha: bool,
 ) -> PathState:
     terms = read_column_terms(model, state)
-    folds = [_check_fold(targets, train, test, to_scorer) for train, test in splits]
+    folds = [check_fold(targets, train, test, to_scorer) for train, test in splits]
     if not folds:
         raise ValueError("cv gave no folds. A generator of splits can be used only once.")
     penalties = [
@@ -66,11 +55,11 @@ def cross_validate(
         for alpha in state.alphas_
     ]
     rows = exact.local_rows(X, targets, model.device)
-    paths, n_iter = _fit_together(model, state, rows.copy(), penalties, folds)
+    paths, n_iter = fit_together(model, state, rows.copy(), penalties, folds)
 
     def finish(fold: Fold, path: np.ndarray, n_iter: np.ndarray) -> Sequence[float]:
         with own_torch_modes():
-            _fit_rest(model, state, X, targets, fold, penalties, path, n_iter)
+            fit_rest(model, state, X, targets, fold, penalties, path, n_iter)
             return score_path(
                 model, state, X[fold.test], targets.take(fold.test), fold.metadata, path
             )
@@ -97,68 +86,6 @@ def cross_validate(
         n_iter_=n_iter.reshape(shape).astype(np.int32),
         coefs_paths_=paths if model.fit_intercept else paths[..., :-1],
     )
-
-
-def _check_fold(targets: Targets, train: Any, test: Any, to_scorer: dict[str, Any]) -> Fold:
-    for rows, kind in ((train, "training"), (test, "test")):
-        if not len(rows) or not len(targets.codes[rows]):
-            raise ValueError(f"A fold has no {kind} rows: found 0 samples. Check the splits of cv.")
-    metadata = {
-        name: to_numpy(v)[test] if np.shape(v)[:1] == targets.codes.shape else v
-        for name, v in to_scorer.items()
-    }
-    if targets.weights is not None and not targets.weights[train].any():
-        raise ValueError("All training rows of a fold have zero weight. Drop such rows first.")
-    if not np.any(metadata.get("sample_weight", 1)):
-        raise ValueError("All test rows of a fold have zero weight. Drop such rows first.")
-    return Fold(train, test, metadata)
-
-
-def _fit_together(
-    model: Any, state: PathState, rows: LocalRows, penalties: list[ElasticNet], folds: list[Fold]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Parameters (folds, penalties, logits, columns + 1), and iterations, or 0 for no fit yet."""
-    n_logits, positions = loss_of(rows.targets).n_logits, np.arange(len(rows.targets.codes))
-    paths = np.zeros((len(folds), len(penalties), n_logits, rows.n_columns + 1))
-    n_iter = np.zeros(paths.shape[:2], int)
-    chosen = [i for i, each in enumerate(penalties) if fold_paths.suits(rows, n_logits, each)]
-    if not chosen or model.max_iter < fold_paths.MAX_ITERATIONS:
-        return paths, n_iter
-    intercept, goal = exact.intercept_of(model), exact.goal_of(model)
-    solver = fold_paths.FoldPaths(
-        rows, state.names, intercept, [penalties[i] for i in chosen], goal
-    )
-    for start in range(0, len(folds), MAX_FOLDS_TOGETHER):
-        some = slice(start, start + MAX_FOLDS_TOGETHER)
-        counts = [np.bincount(positions[fold.train], None, len(positions)) for fold in folds[some]]
-        found = solver.solve(np.array(counts, np.float32))
-        paths[some, chosen], n_iter[some, chosen] = found.parameters.swapaxes(0, 1), found.n_iter.T
-    return paths, n_iter
-
-
-def _fit_rest(
-    model: Any,
-    state: PathState,
-    X: Matrix,
-    targets: Targets,
-    fold: Fold,
-    penalties: list[ElasticNet],
-    path: np.ndarray,
-    n_iter: np.ndarray,
-) -> None:
-    """Fill in one fold's `path`. A start from another fold would have seen this one's test rows."""
-    if n_iter.all():
-        return
-    rows = exact.local_rows(X[fold.train], targets.take(fold.train), model.device)
-    rest = np.flatnonzero(n_iter == 0)
-    on_mean = [
-        penalties[i]._replace(strength=penalties[i].strength / rows.totals.sum()) for i in rest
-    ]
-    # Fits that were proven together have the stronger penalties, so the weakest is the nearest.
-    proven = sorted(np.flatnonzero(n_iter), key=lambda index: penalties[index].strength)
-    start = (path[proven[0], :, :-1], path[proven[0], :, -1]) if proven else None
-    for index, each in zip(rest, exact.solve(model, state, rows, on_mean, start)):
-        path[index], n_iter[index] = np.column_stack([each.coef_, each.intercept_]), each.n_iter_[0]
 
 
 def _choose(

@@ -87,11 +87,8 @@ def _numbers(what: str, given: Any, neutral: np.ndarray, shape: tuple[int, ...])
     values = to_numpy(given) if hasattr(given, "shape") else np.array(given, object)
     if values.shape != shape:
         each = "a pair (low, high)" if neutral.ndim else "a number"
-        wanted = (
-            each
-            if shape == neutral.shape
-            else f"a dict, or have {each} for each of the {shape[0]} columns"
-        )
+        table = f"a dict, or have {each} for each of the {np.prod(shape) // neutral.size} columns"
+        wanted = each if shape == neutral.shape else table
         raise ValueError(f"{what} must be {wanted}. Got shape {values.shape} instead.")
     try:
         return np.where(values == np.array(None), neutral, values).astype(np.float64)
@@ -100,10 +97,8 @@ def _numbers(what: str, given: Any, neutral: np.ndarray, shape: tuple[int, ...])
 
 
 def _position(parameter: str, key: Any, labels: dict[str, int], state: State) -> int:
-    n_columns, is_number = (
-        state.n_features_in_,
-        isinstance(key, Integral) and not isinstance(key, bool),
-    )
+    n_columns = state.n_features_in_
+    is_number = isinstance(key, Integral) and not isinstance(key, bool)
     # A frame may have numbers for labels, and then a number can mean two columns.
     found = {labels[str(key)]} if str(key) in labels and not (is_number and state.names) else set()
     found |= {int(key) % n_columns} if is_number and -n_columns <= key < n_columns else set()

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.blocks import Block
 from .objective import Objective, Point, new_key
 from .penalty import Penalty
 
@@ -95,10 +94,6 @@ class Face:
 
     def equals(self, other: "Face") -> bool:
         return np.array_equal(self.columns, other.columns) and np.array_equal(self.free, other.free)
-
-
-def block_columns(block: Block, columns: np.ndarray | None, face_key: int) -> Block:
-    return block.cached("face", face_key, lambda: block.with_columns(columns))
 
 
 def choose_face(objective: Objective, point: Point, growth: int = 1) -> Face:

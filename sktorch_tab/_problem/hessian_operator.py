@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._data.blocks import Block
 from .algebra import add_scaled, converted
-from .face import Face, block_columns
+from .face import Face
 from .objective import Objective
 from .sample import Sampling, block_sample
 
@@ -26,7 +26,7 @@ def _prepare(block: Block, request: _Request) -> tuple[Block, Tensor, Tensor]:
 
     def make() -> tuple[Block, Tensor, Tensor]:
         sample = block_sample(block, sampling)
-        part = block_columns(block, columns, face_key)
+        part = block.cached("face", face_key, lambda: block.with_columns(columns))
         part = block.cached("rounded", (face_key, dtype), lambda: part.with_dtype(dtype))
         return part, part.like_logits(sample.proba.to(dtype)), sample.target
 

@@ -21,7 +21,6 @@ from .quasi_newton import CHEAP_HESSIAN, QuasiNewton
 
 M = TypeVar("M", bound=Model)
 # A Hessian that costs more passes than this has to be earned by slow progress without one.
-
 AFFORDABLE_PASSES = 10
 # A face that has kept this share of its parameters off their kinks was far too small.
 NEARLY_ALL, FAST_GROWTH = 0.9, 3
@@ -143,7 +142,7 @@ class Budget:
     def _face(self, point: Point) -> Face:
         if self.last and not self._is_new_penalty() and self.objective.penalty.is_smooth:
             return self.last.face
-        kept = np.count_nonzero(point.theta) / self.last.face.size if self.last else 0
+        kept = np.count_nonzero(point.theta) / max(self.last.face.size, 1) if self.last else 0
         return choose_face(self.objective, point, FAST_GROWTH if kept > NEARLY_ALL else 1)
 
     def _hessian_cost(self, face: Face) -> tuple[float, float]:
@@ -153,10 +152,9 @@ class Budget:
     def _is_affordable(self, cost: float) -> bool:
         allowed = AFFORDABLE_PASSES * 2 ** min(self.n_setbacks, 30)
         # At first, many classes get better steps from a few products than from a sample.
-        is_early = not (
-            self.n_setbacks or isinstance(self.last, QuasiNewton) or self.costs.is_small
-        )
-        if is_early and self.objective.shape[0] > 1 and self.objective.penalty.is_smooth:
+        is_early = not (self.n_setbacks or isinstance(self.last, QuasiNewton))
+        has_many_classes = self.objective.shape[0] > 1 and self.objective.penalty.is_smooth
+        if is_early and has_many_classes and not self.costs.is_small:
             allowed = 0
         return cost <= max(allowed, self._passes_spent() / 2)
 

@@ -91,9 +91,8 @@ class FoldPaths:
         theta = np.zeros((1, len(counts), *objective.shape))
         if objective.intercept.is_free:
             theta[0, :, :, -1] = [objective.loss.base_rates(each, 0) for each in losses.totals]
-        per_group = max(
-            GROUP_CELLS // (counts.size * objective.shape[0] + theta.size * theta[0, 0].size), 1
-        )
+        cells = counts.size * objective.shape[0] + theta.size * theta[0, 0].size
+        per_group = max(GROUP_CELLS // cells, 1)
         groups = np.array_split(np.argsort(-strengths), -(-len(strengths) // per_group))
         for index, group in enumerate(groups):
             # From one penalty to the next alone, the losses and the Hessians carry over.

@@ -55,11 +55,8 @@ def product_precision(objective: Objective, face: Face, exact: Face | None) -> t
     """
     is_ridge = face.penalty.is_smooth and face.l2[:-1].all() and exact is None
     pays = objective.rows.is_sparse and len(face.free) > 1
-    return (
-        torch.float32
-        if pays and is_ridge and objective.moments.fit_float32
-        else objective.rows.dtype
-    )
+    is_safe = is_ridge and objective.moments.fit_float32
+    return torch.float32 if pays and is_safe else objective.rows.dtype
 
 
 def use_float64(rows: Rows) -> bool:

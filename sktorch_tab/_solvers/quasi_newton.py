@@ -33,9 +33,8 @@ class QuasiNewton(NewtonModel):
     ) -> None:
         """A new Hessian would `cost` so many passes, and steps aim at a gap of `goal`."""
         self.objective, self.face, self.cost = objective, face, cost
-        self.factor = self.whole_factor = Factor(
-            hessian, face, least_curvature(objective, face, point)
-        )
+        self.whole_factor = Factor(hessian, face, least_curvature(objective, face, point))
+        self.factor = self.whole_factor
         self.sampling, self.mean_curvature = hessian.sampling, hessian.mean_curvature
         # The fewer the rows that a proof may move, the further it must move each.
         self.tightness = self.sampling.share
@@ -52,10 +51,9 @@ class QuasiNewton(NewtonModel):
         return self.factor.inflation
 
     def step(self, point: Point) -> np.ndarray:
-        slope = self.face.take(point.slope)
-        step = (
-            -self.corrections.solve(slope, self.factor.solve) if self.corrections.n_added else None
-        )
+        slope, step = self.face.take(point.slope), None
+        if self.corrections.n_added:
+            step = -self.corrections.solve(slope, self.factor.solve)
         if step is None or not self.face.holds(point, step):
             step = self.correction(point)
         self.decrements.append(max(-dot(step, slope), 1e-300))
