@@ -6,13 +6,15 @@ import torch
 from .._problem.algebra import dot, times
 from .._problem.face import first_kink
 from .._problem.objective import Point
-from .cholesky import Factor, solve_factored
+from .cholesky import Factor, half_solve, solve_factored
 
 MAX_ROUNDS = 20
 # A round that adds less than this share to the decrease so far is the last.
 ENOUGH = 0.01
 # Pinning parameters one by one is the quicker for up to one in so many of the face.
 PARAMETERS_PER_KINK = 10
+# A new factorisation costs about as much as pinning one in so many of the face, one by one.
+PARAMETERS_PER_PIN = 100
 
 
 def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
@@ -60,7 +62,7 @@ def _bent_step(
     if not is_careful and n_crossing > 1 + len(newton) / PARAMETERS_PER_KINK:
         step = _pin_in_blocks(factor.matrix, gradient, newton, down, up)
     if step is None:
-        step = _pin_one_by_one(factor, whitened, newton, down, up) if n_crossing else newton
+        step = _pin_one_by_one(factor.lower, whitened, newton, down, up) if n_crossing else newton
     return factor.uncentered(step), n_crossing
 
 
@@ -88,13 +90,19 @@ def _pin_in_blocks(
         lower, failed = torch.linalg.cholesky_ex(torch.from_numpy(kept.T))
         if failed:
             return None
+        if len(pinned) * PARAMETERS_PER_PIN < len(free):
+            whitened = -half_solve(lower.numpy(), slope[free])
+            newton = half_solve(lower.numpy(), whitened, transposed=True)
+            room = (down - step)[free], (up - step)[free]
+            step[free] += _pin_one_by_one(lower.numpy(), whitened, newton, *room)
+            return step
         move = np.zeros(len(move))
         move[free] = -solve_factored(lower.numpy(), slope[free])
     return step + move
 
 
 def _pin_one_by_one(
-    factor: Factor, whitened: np.ndarray, remaining: np.ndarray, down: np.ndarray, up: np.ndarray
+    lower: np.ndarray, whitened: np.ndarray, remaining: np.ndarray, down: np.ndarray, up: np.ndarray
 ) -> np.ndarray:
     """Follow the Newton step. Pin each parameter that meets a kink, and go on with the others.
 
@@ -108,12 +116,12 @@ def _pin_one_by_one(
         index, share = kink
         taken = (taken + share * remaining).clip(down, up)
         taken[index] = down[index] if remaining[index] < 0 else up[index]
-        normal, earlier = factor.half_solve(np.eye(1, size, index)[0]), removed[: len(pinned)]
+        normal, earlier = half_solve(lower, np.eye(1, size, index)[0]), removed[: len(pinned)]
         for _ in range(2):  # Gram-Schmidt twice is orthogonal to working precision
             normal -= times(earlier.T, times(earlier, normal))
         removed[len(pinned)] = normal = normal / np.sqrt(dot(normal, normal))
         whitened = (1 - share) * (whitened - dot(normal, whitened) * normal)
-        remaining = factor.half_solve(whitened, transposed=True)
+        remaining = half_solve(lower, whitened, transposed=True)
         pinned.append(index)
         remaining[pinned] = 0
     return taken + remaining

@@ -69,7 +69,7 @@ class Factor:
         )
 
     def half_solve(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
-        return dtrsv(self.lower, vector, lower=1, trans=transposed) if len(vector) else vector
+        return half_solve(self.lower, vector, transposed)
 
     def centered(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient on the face as one of the factor's parameters, whose columns are centred."""
@@ -86,10 +86,12 @@ class Factor:
         return self.uncentered(solve_factored(self.lower, self.centered(gradient)))
 
 
+def half_solve(lower: np.ndarray, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
+    return dtrsv(lower, vector, lower=1, trans=transposed) if len(vector) else vector
+
+
 def solve_factored(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    if not len(vector):
-        return vector
-    return dtrsv(lower, dtrsv(lower, vector, lower=1), lower=1, trans=1)
+    return half_solve(lower, half_solve(lower, vector), transposed=True)
 
 
 def _hold_shifts(matrix: np.ndarray, face: Face, diagonal: np.ndarray) -> None:
