@@ -101,7 +101,7 @@ class Reference:
             step = scipy.linalg.lu_solve(scipy.linalg.lu_factor(hessian, True), scaled)
             return -(step / scale).reshape(theta.shape), gradient
         np.fill_diagonal(hessian, 1)
-        squares, vectors = np.linalg.eigh(hessian)
+        squares, vectors = scipy.linalg.eigh(hessian)
         flat = squares < 1e-9
         if flat.any():
             # Squaring has lost these directions. Measure their curvature on the rows themselves.
