@@ -1,5 +1,6 @@
 """The exact solver's proofs against an independent solver, on seeded hard problems."""
 
+import signal
 import warnings
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from .reference import MAX_SVD_COEFFICIENTS, Reference
 GAP = 1e-6
 # Below this mean loss the classes are separated, and there is no optimum to miss.
 SEPARATED_LOSS = 1e-10
+MAX_SECONDS = 120
 
 
 class Verdict(NamedTuple):
@@ -24,6 +26,7 @@ class Verdict(NamedTuple):
     separated: bool
     warned: bool
     n_iter: int
+    unfinished: bool = False
 
     @property
     def missed_silently(self):
@@ -59,18 +62,32 @@ def judge(seed):
     return Verdict(problem.traits, true_gap, model.dual_gap_, separated, warned, model.n_iter_[0])
 
 
+def judge_in_time(seed):
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(MAX_SECONDS)
+    try:
+        return judge(seed)
+    except TimeoutError:
+        return Verdict(draw(seed).traits, 0.0, 1.0, False, False, 0, unfinished=True)
+    finally:
+        signal.alarm(0)
+
+
 def proofs(counts=("3000",)):
     """A crash ends the run."""
-    verdicts = Parallel(n_jobs=-1)(delayed(judge)(seed) for seed in range(int(counts[0])))
+    verdicts = Parallel(n_jobs=-1)(map(delayed(judge_in_time), range(int(counts[0]))))
     headers = ["Problems", "Silent misses", "dual_gap_ too low", "Warnings", "Separated"]
-    table = Table("Hard problems", "Trait", *headers, "Largest silent gap")
+    table = Table("Hard problems", "Trait", *headers, "Unfinished", "Largest silent gap")
     for trait in [*sorted({trait for each in verdicts for trait in each.traits}), "**All**"]:
         some = [each for each in verdicts if trait in (*each.traits, "**All**")]
-        names = ["missed_silently", "understated", "warned", "separated"]
+        names = ["missed_silently", "understated", "warned", "separated", "unfinished"]
         counted = [sum(bool(getattr(each, name)) for each in some) for name in names]
         largest = max(each.true_gap for each in some if not (each.warned or each.separated))
         table.add(trait, len(some), *counted, f"{largest:.0e}")
-    for name in ("missed_silently", "understated", "warned"):
+    for name in ("missed_silently", "understated", "warned", "unfinished"):
         print(
             f"Seeds {name}:", *(seed for seed, each in enumerate(verdicts) if getattr(each, name))
         )
