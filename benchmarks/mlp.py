@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from sktorch_tab import LogisticRegression, MLPClassifier
-from sktorch_tab._estimators import mlp as estimator
+from sktorch_tab._estimators import mlp_training as estimator
 
 from . import datasets
 from .harness import Table, best_time, race

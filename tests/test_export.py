@@ -78,6 +78,14 @@ def test_onnx_of_networks_with_missing_values_and_codes(activation, embedding, t
     check_onnx(model, X, tmp_path, np.float32)
 
 
+@pytest.mark.parametrize("n_levels", [1, 2, 255, 256])
+def test_onnx_of_any_number_of_levels(n_levels, tmp_path, rng):
+    X = np.c_[3 * (np.arange(1500) % n_levels) - 99, rng.normal(size=1500).clip(0.5) - 0.5]
+    model = make("mlp", max_iter=3, categorical_features=[0]).fit(X, X[:, 0] + X[::-1, 1] > -98.9)
+    X[:4, 0] = -1000, -98, 1e9, np.nan
+    check_onnx(model, X, tmp_path, np.float64)
+
+
 @pytest.mark.parametrize(
     "scaler", ["StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler"]
 )

@@ -2,11 +2,15 @@
 
 import datetime
 import io
+import unicodedata
+import warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
@@ -54,6 +58,7 @@ SPELLINGS = {
     "polars categorical": lambda X: pl.from_pandas(X).cast(
         {"plan": pl.Categorical, "joined": pl.Date}
     ),
+    "arrow table": pa.Table.from_pandas,
     "nullable": lambda X: X.convert_dtypes(),
     "arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda X: X.astype(object),
@@ -63,9 +68,7 @@ SPELLINGS = {
     ),
     "padded": lambda X: X.assign(plan=X["plan"] + " "),
     "python dates": lambda X: X.assign(joined=X["joined"].dt.date),
-    "time zone": lambda X: X.assign(
-        joined=X["joined"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
-    ),
+    "time zone": lambda X: X.assign(joined=X["joined"].dt.tz_localize("UTC")),
     "csv": _through_csv,
     "question marks": lambda X: _through_csv(X, na_rep="?"),
     "blanks": lambda X: _through_csv(X, na_rep=" "),
@@ -250,3 +253,126 @@ def test_an_ignored_column_is_named():
         make("mlp").fit(
             pd.DataFrame({"note": [f"call back {n}" for n in range(100)]}), np.arange(100) % 2
         )
+
+
+def read(at_fit, at_predict=None, **options):
+    """The numeric matrix that a model makes of one column."""
+    X = at_fit if isinstance(at_fit, pl.DataFrame | pa.Table) else pd.DataFrame({"a": at_fit})
+    model = make("mlp", max_iter=1, early_stopping=False, **options).fit(X, np.arange(len(X)) % 2)
+    return model._read(X if at_predict is None else pd.DataFrame({"a": at_predict}))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1'234.5", 1234.5),
+        ("1 234 567,5", 1234567.5),
+        ("1\N{NARROW NO-BREAK SPACE}234,5 €", 1234.5),
+        ("-$1,234.50", -1234.5),
+        ("$ -3.5", -3.5),
+        ("($3.50)", -3.5),
+        ("$(3.50)", -3.5),
+        ("\N{MINUS SIGN}2.5 %", -0.025),
+        ("12,34,567.5", 1234567.5),
+    ],
+)
+def test_documented_ways_of_writing_numbers(text, value):
+    assert read([text, "7"])[:, 0].tolist() == [value, 7]
+
+
+@pytest.mark.parametrize("text", ["5'11", "3 4", "1 23 456", "1'234 567", "3$4", "5%3", "1 1/2"])
+def test_other_text_is_never_read_as_a_number(text):
+    assert_array_equal(np.sort(read([text, "7.5"]), axis=0), [[1], [2]])  # two categories
+    with pytest.raises(ValueError, match="cannot be read"):
+        read([1.5, 7.5], [text])
+
+
+@pytest.mark.parametrize("spell", ["{:06}".format, "{}".format, "19{:04}".format])
+@pytest.mark.parametrize("n_values", [300, 9000])
+def test_digits_as_text_keep_their_order(spell, n_values, rng):
+    values = rng.integers(0, n_values, 1500)
+    X, y = pd.DataFrame({"a": [spell(value) for value in values]}), values > n_values / 3
+    with warnings.catch_warnings(action="error"):
+        model = make("mlp").fit(X[:1000], y[:1000])
+        assert model.score(X[1000:], y[1000:]) > 0.97
+
+
+def test_levels_match_under_unicode_normalisation():
+    composed, loose = (unicodedata.normalize(form, "São Tomé") for form in ("NFC", "NFD"))
+    cells = [composed, loose, "São\N{NO-BREAK SPACE}Tomé", "Sao Tome"]
+    assert read(cells, cells)[:, 0].tolist() == [2, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda dates: dates,
+        lambda dates: dates.astype(str),
+        lambda dates: dates.astype(object),
+        lambda dates: dates.astype("timestamp[s, tz=America/New_York][pyarrow]"),
+        lambda dates: pl.from_pandas(dates.to_frame("a")),
+        lambda dates: pa.table({"a": dates}),
+    ],
+)
+def test_calendar_parts_use_the_clock_of_the_time_zone(spell):
+    dates = pd.Series(
+        pd.date_range("1969-03-01", periods=99, freq="4567min", tz="America/New_York")
+    )
+    dates[3] = pd.NaT
+    seconds = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    parts = [dates.dt.day_of_year, dates.dt.day, dates.dt.day_of_week]
+    expected = np.c_[seconds, *parts, dates.dt.hour + dates.dt.minute / 60]
+    assert_allclose(read(spell(dates)), expected, atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("n_rows", [1, 99])
+def test_dates_are_brought_to_the_time_zone_of_the_fit(n_rows):
+    dates = pd.Series(pd.date_range("2021-01-01", periods=99, freq="4567min", tz="Asia/Tokyo"))
+    in_utc = dates.dt.tz_convert("UTC")
+    for other in (in_utc, in_utc.dt.strftime("%F %T UTC"), dates.dt.tz_localize(None)):
+        assert_array_equal(read(dates, other[:n_rows]), read(dates)[:n_rows])
+
+
+@pytest.mark.parametrize("kind", ["exact", "mlp"])
+def test_dicts_are_matched_by_name(kind, customers):
+    X, y = customers
+    X = X if kind == "mlp" else X[["income", "active"]]
+    rows = [{k: v for k, v in reversed(row.items()) if pd.notna(v)} for row in X.to_dict("records")]
+    model = make(kind, max_iter=30).fit(X, y)
+    assert_allclose(model.predict_proba(rows), model.predict_proba(X), atol=1e-9)
+    refitted = make(kind, max_iter=30).fit(X.to_dict("records"), y)
+    assert_allclose(refitted.predict_proba(X), model.predict_proba(X), atol=1e-6)
+    with pytest.raises(ValueError, match="incme"):
+        model.predict([{"incme": 1.0, "active": True}])
+
+
+@pytest.mark.parametrize("kind", ["exact", "mlp"])
+def test_a_partly_sparse_frame_stays_sparse(kind, rng):
+    raw = pd.DataFrame({"k": rng.integers(0, 2000, 1500).astype(str), "x": rng.normal(size=1500)})
+    X, y = pd.get_dummies(raw, sparse=True), raw["x"] > 0
+    X = X.assign(shop=rng.integers(0, 200, 1500)).astype(
+        {"shop": "category" if kind == "mlp" else int}
+    )
+    dense = pd.DataFrame(X.iloc[:, :-1].to_numpy(float), columns=X.columns[:-1]).join(X["shop"])
+    model = make(kind, **({"max_iter": 1} if kind == "mlp" else {}))
+    expected = model.fit(dense, y).predict_proba(dense)
+    assert not sp.issparse(model._read(dense))
+    assert sp.issparse(model.fit(X, y)._read(X))
+    assert_allclose(model.predict_proba(X), expected, atol=1e-3)
+
+
+def test_free_text_is_named_even_if_a_phrase_repeats():
+    notes = ["no comment"] * 40 + [f"call back {n}" for n in range(60)]
+    with pytest.warns(UserWarning, match=r"Column 'a' is ignored.*apart from 1 that"):
+        assert len(np.unique(read(notes))) == 2
+
+
+def test_mostly_unknown_cells_are_named_at_predict(customers):
+    X, y = customers
+    model = make("mlp", max_iter=1).fit(X.assign(late=None), y)
+    with warnings.catch_warnings(action="error"):
+        model.predict(X.assign(late=None, plan=X["plan"].where(X.index % 3 > 0, "new")))
+        model.predict(X.assign(late=None, plan=None))
+    for name, other in [("plan", {"plan": "plan: " + X["plan"]}), ("late", {"late": "text"})]:
+        with pytest.warns(UserWarning, match=f"Most cells of column '{name}'"):
+            model.predict(X.assign(**{"late": None} | other))

@@ -91,6 +91,8 @@ def test_any_combination_learns_a_clear_signal(seed):
     model = kind(random_state=0, **chosen | {"max_iter": 100, "weight_decay": None})
     if model.batch_size == 7:
         model.set_params(max_iter=10)
+    elif kind is MLPClassifier and model.solver == "sgd" and not model.momentum:
+        model.set_params(lr=0.2)  # at Adam's rate, a hundred plain steps hardly leave the start
     X, y = linear_data(600, 4, 2 if model.solver == "liblinear" else 2 + seed % 2, seed, signal=4)
     container = [np.asarray, np.float32, sp.csr_array, pd.DataFrame][rng.integers(4)]
     model.fit(container(X[:300]), y[:300], rng.uniform(0.5, 2, 300))

@@ -16,6 +16,7 @@ from sktorch_tab.inspection import importance_table
 
 from .helpers import every_model, linear_data, make
 from .stored_models.make import wine
+from .stored_models.odd_columns import odd_columns
 
 STORED = Path(__file__).parent / "stored_models"
 
@@ -104,6 +105,12 @@ def test_stored_models_load_and_predict_the_same(path):
     if path.stem.endswith("streamed"):
         continued = model.partial_fit(X, y).predict_proba(X)[::10]
         assert_allclose(continued, expected[f"{path.stem} continued"], atol=1e-4)
+
+
+def test_format_1_reads_its_columns_as_it_did():
+    model, expected = pickle.loads((STORED / "odd_columns.pkl").read_bytes())
+    for loaded in (model, pickle.loads(pickle.dumps(model))):
+        assert_allclose(loaded.predict_proba(odd_columns()[0]), expected, atol=1e-9)
 
 
 def test_the_current_format_has_stored_models():

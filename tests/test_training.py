@@ -18,9 +18,9 @@ from torch import nn
 from sktorch_tab import LogisticRegression, MLPClassifier
 from sktorch_tab._data.targets import read_targets
 from sktorch_tab._modules.layers import ACTIVATIONS, SparseBatch
-from sktorch_tab._modules.network import Network
+from sktorch_tab._modules.network import Layout, Network
 from sktorch_tab._modules.scaler import Scaler
-from sktorch_tab._training import feed, job
+from sktorch_tab._training import feed, job, whitening
 from sktorch_tab._training.dropout import DropoutMasks
 from sktorch_tab._training.graph import GraphedStep
 from sktorch_tab._training.holdout import hold_out
@@ -30,14 +30,14 @@ from .helpers import TEXTBOOK, linear_data, make, objective, trained_models
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("n_sources", [4, 2])
-@pytest.mark.parametrize("first_layer", ["dense", "embedded", "sparse"])
+@pytest.mark.parametrize("first_layer", ["dense", "embedded", "sparse", "embedded sparse"])
 def test_written_out_gradients_match_autograd(activation, n_sources, first_layer, rng):
     scaler = Scaler(False, numeric=np.arange(5), center=np.zeros(5), scale=np.ones(5))
-    network = Network(
-        scaler, n_sources, [7, 6, 3], activation, [2, 4, 3] if first_layer == "embedded" else None
-    )
+    is_embedded = "embedded" in first_layer
+    embedding = [2, 4, 3] if is_embedded else None
+    network = Network(scaler, n_sources, Layout([7, 6, 3], activation, embedding, is_embedded))
     if network.embedding:
-        network.embedding.place_knots(np.sort(rng.normal(size=(n_sources, 2, 5))))
+        network.embedding.place_ramps(np.sort(rng.normal(size=(n_sources, 2, 4, 2))))
     network = network.with_weights(torch.from_numpy(rng.normal(size=(4, network.n_parameters))))
     values = rng.normal(size=(n_sources, 9, 5)) * (rng.random((n_sources, 9, 5)) < 0.6)
     dense = torch.from_numpy(values).mT
@@ -45,11 +45,27 @@ def test_written_out_gradients_match_autograd(activation, n_sources, first_layer
     grad = torch.from_numpy(rng.normal(size=(4, 3, 9)))
 
     expected = torch.autograd.grad(network.trace(dense, masks)[0], list(network.parameters()), grad)
-    x = SparseBatch.of([*map(sp.csr_array, values)], dense) if first_layer == "sparse" else dense
+    x = SparseBatch.of([*map(sp.csr_array, values)], dense) if "sparse" in first_layer else dense
     with torch.no_grad():
         actual = network.trace(x, masks)[1](grad)
     for ours, autograd in zip(actual, expected, strict=True):
         assert_allclose(ours.reshape(autograd.shape), autograd, atol=1e-10)
+
+
+def test_whitening_solves_with_the_weighted_moments_of_the_input(rng):
+    scaler = Scaler(False, numeric=np.arange(5), center=np.zeros(5), scale=np.ones(5))
+    network = Network(scaler, 1, Layout([3, 1], is_gated=True))
+    momentum = torch.from_numpy(rng.normal(size=(1, network.n_parameters)))
+    direction, x, weights = momentum.clone(), rng.normal(size=(5, 40)) + 2, rng.random(40)
+    step = whitening.Whitening(network.double(), momentum, direction)
+    with torch.no_grad():
+        step.refresh(torch.from_numpy(x)[None], torch.from_numpy(weights)[None, None, None])
+    step.apply()
+    moments = x * weights @ x.T
+    moments += whitening.DAMPING * np.trace(moments) / 5 * np.eye(5)
+    expected = np.linalg.solve(moments, momentum[0, :15].numpy().reshape(3, 5).T).T.ravel()
+    assert_allclose(direction[0, :15], whitening.STEP_SIZE * expected / np.mean(expected**2) ** 0.5)
+    assert_array_equal(direction[0, 15:], momentum[0, 15:])
 
 
 class RecordsStart(Callback):
@@ -207,7 +223,9 @@ def test_early_stopping_restores_the_best_epoch(n_classes):
 
 def test_members_hold_out_different_stratified_rows():
     y = np.repeat([0, 1], [800, 200])
-    train, valid = hold_out(None, read_targets(y, 1000, None, None), 4, 0.1, seed=0)
+    train, valid = hold_out(
+        None, read_targets(y, 1000, None, None), np.arange(1000), 4, 0.1, seed=0
+    )
     assert len(np.unique(np.concatenate(valid.rows))) == 400
     for trained, held in zip(train.rows, valid.rows):
         assert np.bincount(y[held]).tolist() == [80, 20]
@@ -234,7 +252,7 @@ def test_class_weight_is_a_factor_on_sample_weight(kind):
 def test_partial_fit_is_one_epoch_and_survives_a_reload(kind):
     X, y = linear_data(n_classes=3)
     options = {"lr_schedule": "constant", "weight_decay": 0.01, "max_iter": 6}
-    options |= {"early_stopping": False} if kind == "mlp" else {}
+    options |= {"early_stopping": False, "solver": "adamw"} if kind == "mlp" else {}
     steady, reloaded = make(kind, **options), make(kind, **options)
     for _ in range(6):
         steady.partial_fit(X, y, classes=[0, 1, 2])

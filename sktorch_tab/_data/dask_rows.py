@@ -17,7 +17,7 @@ from distributed import default_client
 from torch import Tensor
 
 from .device import choose_device, own_torch_modes
-from .matrix import as_matrix, comes_from, require_finite, to_numpy
+from .matrix import Matrix, comes_from, require_finite, to_numpy
 from .rows import LocalRows, Rows
 from .targets import Targets, class_factors, encode_labels, read_weights, require_classes
 
@@ -27,13 +27,13 @@ SUM_FAN_IN = 16
 class Partition:
     """One partition's checked rows, which live on a worker."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(self, read: Callable[[Any], Matrix], X: Any, y: Any, sample_weight: Any) -> None:
         if X.shape[0] != len(y):
             raise ValueError(
                 f"A partition of X has {X.shape[0]} rows, but that of y has {len(y)}. "
                 "Partition X, y and sample_weight alike."
             )
-        self.X: Any = as_matrix(X) if len(y) else np.empty((0, X.shape[1]), np.float32)
+        self.X: Any = read(X) if len(y) else np.empty((0, X.shape[1]), np.float32)
         self.targets = Targets(*encode_labels(y), read_weights(sample_weight, len(y)))
         self.views: dict[Any, LocalRows | None] = {}
 
@@ -136,7 +136,16 @@ def _row_partitions(X: Any) -> tuple[Any, list[Any], pd.DataFrame | None]:
 class DaskRows(Rows):
     """On a cluster, partitions stay with the workers between passes, and a lost one is remade."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, class_weight: Any, device: Any) -> None:
+    def __init__(
+        self,
+        read: Callable[[Any], Matrix],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any,
+        device: Any,
+    ) -> None:
+        """`read` makes a matrix of each partition."""
         X, pieces, self.header = _row_partitions(X)
         labels, weights = (_pieces(values, X, pieces) for values in (y, sample_weight))
         if not len(pieces) == len(labels) == len(weights):
@@ -144,7 +153,9 @@ class DaskRows(Rows):
                 f"X has {len(pieces)} partitions, but y has {len(labels)} and sample_weight "
                 f"{len(weights)}. Partition them alike."
             )
-        self.partitions = [dask.delayed(Partition)(*each) for each in zip(pieces, labels, weights)]
+        self.partitions = [
+            dask.delayed(Partition)(read, *each) for each in zip(pieces, labels, weights)
+        ]
         # Without a cluster there is nowhere to spill to, so each pass reads the partitions again.
         with suppress(ValueError):
             self.partitions = default_client().persist(self.partitions)

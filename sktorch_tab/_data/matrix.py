@@ -1,15 +1,10 @@
-"""Numeric input of any container, as an array, a CSR matrix or a device tensor.
-
-Frames are read as pandas columns, and narwhals brings every other library's frames to that form.
-"""
+"""Numeric input as an array, a CSR matrix or a device tensor."""
 
 import mmap
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-import narwhals as nw
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 import torch
 from sklearn.utils import check_array
@@ -18,88 +13,29 @@ Matrix: TypeAlias = Any  # np.ndarray | sp.csr_array | torch.Tensor off the CPU
 BLOCK_CELLS = 2**20
 
 
-class NotNumericError(ValueError):
-    """A column holds something other than numbers."""
-
-
 def comes_from(value: Any, package: str) -> bool:
     """Whether the value's class is from a package, without importing that package."""
     return type(value).__module__.partition(".")[0] == package
-
-
-def is_frame(X: Any) -> bool:
-    if isinstance(X, np.ndarray | pd.DataFrame):
-        return not isinstance(X, np.ndarray)
-    wrapped = nw.from_native(X, pass_through=True)
-    if isinstance(wrapped, nw.LazyFrame):
-        raise TypeError("X is a LazyFrame. Call collect() on it first.")
-    return isinstance(wrapped, nw.DataFrame)
-
-
-def column_names(X: Any) -> list[Any] | None:
-    """The labels of a frame's columns; None for any other container."""
-    if isinstance(X, pd.DataFrame):
-        return X.columns.tolist()
-    return nw.from_native(X).columns if is_frame(X) else None
 
 
 def column_label(names: Any, index: int) -> str:
     return f"column {index}" if names is None else f"column {names[index]!r}"
 
 
-def columns_of(X: Any) -> list[pd.Series]:
-    """Split a frame or an array into pandas columns, each of its own type."""
-    if isinstance(X, pd.DataFrame):
-        return [column for _, column in X.items()]
-    if is_frame(X):
-        return [_pandas_column(column) for column in nw.from_native(X).iter_columns()]
-    if not isinstance(X, np.ndarray):
-        X = np.asarray(X, dtype=object)
-    table = check_array(X, dtype=None, ensure_all_finite=False)
-    native = table.astype(table.dtype.newbyteorder("="), copy=False)
-    return [pd.Series(column, name=index) for index, column in enumerate(native.T)]
-
-
-def _pandas_column(column: nw.Series) -> pd.Series:
-    dtype = "category" if column.dtype in (nw.Categorical, nw.Enum) else None
-    return pd.Series(column.to_numpy(), name=column.name, dtype=dtype)
-
-
-def has_numeric_dtypes(X: Any) -> bool:
-    """Whether the container's types alone show that it holds only numbers."""
-    if isinstance(X, pd.DataFrame):
-        return all(dtype.kind in "fiub" for dtype in set(X.dtypes.tolist()))
-    if is_frame(X):
-        dtypes = nw.from_native(X).schema.dtypes()
-        return all(t.is_float() or t.is_integer() or t.is_boolean() for t in dtypes)
-    if isinstance(X, np.ndarray):
-        return X.dtype.kind in "fiubc"
-    return sp.issparse(X) or isinstance(X, torch.Tensor)
-
-
 def as_matrix(X: Any) -> Matrix:
-    """Check the shape and type of X. Arrays are not copied, and values are not yet read."""
+    """Check the shape of numeric X. Arrays are not copied, and values are not yet read."""
     if isinstance(X, torch.Tensor):
         X = _from_tensor(X.detach())
         if isinstance(X, torch.Tensor):
             return X
-    if isinstance(X, pd.DataFrame) and _is_sparse_frame(X):
-        X = X.sparse.to_coo()
     if sp.issparse(X):
         return _as_csr(X)
-    if is_frame(X):
-        X = _from_frame(X)
-    elif isinstance(X, np.ma.MaskedArray):
+    if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     array = np.asarray(X)
     if array.ndim != 2 or not array.size or array.dtype.kind == "c":
         check_array(array, dtype=None, ensure_all_finite=False)  # raises, in familiar words
-    return array if array.dtype.kind in "fiub" else _stack_numbers(columns_of(X))
-
-
-def _is_sparse_frame(X: pd.DataFrame) -> bool:
-    dtypes = X.dtypes.tolist()
-    return bool(dtypes) and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in dtypes)
+    return array
 
 
 def _from_tensor(X: torch.Tensor) -> Matrix:
@@ -124,37 +60,6 @@ def _as_csr(X: Any) -> sp.csr_array:
         matrix = matrix.tocsc().tocsr() if matrix.nnz > X.shape[1] else matrix.copy()
         matrix.sum_duplicates()
     return matrix
-
-
-def _from_frame(X: Any) -> Any:
-    if not X.shape[1] or not has_numeric_dtypes(X):
-        return _stack_numbers(columns_of(X)) if X.shape[1] else np.empty(X.shape)
-    if not isinstance(X, pd.DataFrame):
-        return nw.from_native(X).to_numpy()
-    dtypes = set(X.dtypes.tolist())
-    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
-        return X.to_numpy(np.result_type(*dtypes))
-    return X.to_numpy(np.float64, na_value=np.nan)
-
-
-def _stack_numbers(columns: list[pd.Series]) -> np.ndarray:
-    return np.stack([_numbers(column) for column in columns]).T
-
-
-def _numbers(column: pd.Series) -> np.ndarray:
-    dates = column.dtype.kind in "mM"
-    try:
-        if not dates:
-            return column.astype(object).to_numpy(na_value=np.nan).astype(np.float64)
-    except ValueError:
-        pass
-    unread = column.notna() & pd.to_numeric(column.astype(object), errors="coerce").isna()
-    cell = column[unread].iloc[0] if unread.any() else column.iloc[0]
-    raise NotNumericError(
-        f"Input X has {'dates' if dates else 'text'} in column {column.name!r}: could not convert "
-        f"{cell!r} to float. Encode the column first (OneHotEncoder in a ColumnTransformer, or "
-        "pandas.to_numeric for numbers), or fit MLPClassifier on the raw frame."
-    )
 
 
 def count_stored(X: Matrix) -> int:

@@ -36,6 +36,14 @@ class Targets:
         weights = counts if self.weights is None else counts * self.weights
         return np.bincount(self.codes, weights, len(self.classes))
 
+    @cached_property
+    def frequencies(self) -> np.ndarray:
+        """How many rows each one counts as: a weight of k is k rows, whatever the weights' unit."""
+        if self.weights is None:
+            return np.ones(len(self.codes))
+        positive = self.weights[self.weights > 0]
+        return self.weights / max(positive.min(), positive.mean() / 10)
+
     @property
     def weighted_rows(self) -> np.ndarray:
         """Positions of the rows that count."""

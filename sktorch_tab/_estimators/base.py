@@ -19,7 +19,7 @@ from .columns import check_columns
 from .parameters import Rule, check_parameters
 from .state import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Classifier(ClassifierMixin, BaseEstimator):

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from .._data.matrix import column_names
+from .._columns.frames import column_names
 from .state import State
 
 S = TypeVar("S", bound=State)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
+from .._columns.frames import read_numbers
 from .._data.device import CPU, choose_device, own_torch_modes, require_memory
 from .._data.matrix import Matrix, column_label, comes_from, count_stored
 from .._data.rows import LocalRows, Rows
@@ -34,7 +35,9 @@ def read_rows(model: LinearClassifier, state: Any, data: FitInput) -> tuple[Any,
         return state, local_rows(X, targets, model.device)
     from .._data.dask_rows import DaskRows
 
-    rows = DaskRows(data.X, data.y, data.sample_weight, model.class_weight, model.device)
+    rows = DaskRows(
+        read_numbers, data.X, data.y, data.sample_weight, model.class_weight, model.device
+    )
     state = with_columns(model, state, rows.header, rows.n_columns)
     return model._with_classes(state, rows.classes), rows
 

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
+from .._columns.copies import row_keys
 from .._data.device import choose_device, own_torch_modes, require_memory
 from .._data.matrix import Matrix
 from .._data.targets import Targets, encode_labels, read_targets
@@ -26,6 +29,18 @@ class Samples:
 
     X: Matrix
     targets: Targets
+    coded: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # columns of categories
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        return row_keys(self.X, self.targets, self.coded)
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """Row weights that add up to Kish's effective sample size: copies are no more evidence."""
+        weights = self.targets.frequencies
+        totals = np.bincount(pd.factorize(self.keys)[0], weights)
+        return weights * (totals.sum() / np.square(totals).sum())
 
 
 @dataclass
@@ -177,7 +192,7 @@ def split_rows(
 ) -> tuple[Split, Split | None]:
     """The training rows and the validation rows of each member."""
     if not valid and (plan.patience is not None or need_validation(model.callbacks)):
-        return hold_out(data.X, data.targets, n_members, fraction, plan.seed)
+        return hold_out(data.X, data.targets, data.keys, n_members, fraction, plan.seed)
     train = all_rows(data.X, data.targets, n_members)
     return train, all_rows(valid.X, valid.targets, n_members) if valid else None
 

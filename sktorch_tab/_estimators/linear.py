@@ -8,8 +8,9 @@ import scipy.sparse as sp
 import torch
 from sklearn.utils import Tags
 
+from .._columns.frames import from_records, read_numbers
 from .._data.device import to_tensor
-from .._data.matrix import Matrix, as_matrix, to_numpy
+from .._data.matrix import Matrix, to_numpy
 from .._data.moments import Moments
 from .._data.rows import Rows
 from .._data.targets import Targets, read_targets
@@ -127,15 +128,17 @@ class LinearClassifier(Classifier):
         return tags
 
     def _read(self, X: Any) -> Matrix:
-        matrix = as_matrix(X)
+        X = from_records(X, self._names)
+        matrix = read_numbers(X)
         check_columns(self, X, matrix.shape[1])
         return matrix
 
     def _read_training(
         self, state: Any, data: FitInput, classes: Any = None
     ) -> tuple[Any, Matrix, Targets]:
-        X = as_matrix(data.X)
-        state = with_columns(self, state, data.X, X.shape[1])
+        given = from_records(data.X, state.names)
+        X = read_numbers(given)
+        state = with_columns(self, state, given, X.shape[1])
         targets = read_targets(data.y, X.shape[0], data.sample_weight, self.class_weight, classes)
         return self._with_classes(state, targets.classes), X, targets
 

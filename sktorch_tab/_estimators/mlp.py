@@ -1,42 +1,30 @@
 """The multi-layer perceptron."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from sklearn.utils import Tags
 
+from .._columns.encoding import Encoding, restore_reader, store_reader
 from .._data.device import own_torch_modes
-from .._data.frames import Encoding, as_table, encode, fit_encoding
-from .._data.matrix import comes_from, require_finite
-from .._data.targets import read_targets
 from .._modules.layers import ACTIVATIONS
 from .._modules.network import Network
-from .._modules.sensitivity import column_effects
+from .._modules.prediction import predict_logits
 from .._modules.stored import restore_network, store_network
-from .._problem.loss import loss_of
-from .._problem.penalty import Penalty
-from .._training.plan import Footprint, Outcome, Setting
-from . import mlp_recipe as recipe
+from .._training.plan import Outcome, Setting
+from . import mlp_training, raw_input
 from .base import Classifier
 from .batch import Fit, FitInput, Sharing
-from .columns import check_columns, with_columns
 from .gradient import (
     Prepared,
-    Samples,
-    make_fold,
-    plan_training,
-    read_validation,
-    split_rows,
     train_many,
     train_on_chunk,
     train_one,
 )
+from .migration import network_from_format_1
+from .mlp_training import NetworkState
 from .parameters import (
     AUTO,
     BOOLEAN,
@@ -51,18 +39,6 @@ from .parameters import (
     number,
     one_of,
 )
-from .state import State
-
-# A training row costs about three predictions, so this is under 2% of a fit.
-IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
-
-
-@dataclass(frozen=True)
-class NetworkState(State):
-    module_: Network | None = None
-    feature_importances_: np.ndarray | None = None
-    feature_directions_: np.ndarray | None = None
-    _encoding_: Encoding | None = None  # None if all columns are plain numbers
 
 
 class MLPClassifier(Classifier):
@@ -73,36 +49,40 @@ class MLPClassifier(Classifier):
 
     Parameters
     ----------
-    hidden_layer_sizes : int or tuple of int, default=(128, 128)
-        Units in each hidden layer.
+    hidden_layer_sizes : int, tuple of int or 'auto', default='auto'
+        Units in each hidden layer. 'auto' is two layers of 64, or up to 256 for over 22 classes.
     activation : {'gelu', 'relu', 'silu', 'tanh', 'logistic', 'identity'}, default='gelu'
         The hidden layers' activation.
     dropout : float, default=0.1
-        The share of hidden units dropped in training.
-    solver : {'adamw', 'adam', 'sgd'}, default='adamw'
-        The optimizer. Each steps and decays weights as its namesake in ``torch.optim``.
-    lr : float, default=0.015
+        The share of hidden units dropped in training. Under ``solver='auto'`` it is the mean
+        over the members.
+    solver : {'auto', 'adamw', 'adam', 'sgd'}, default='auto'
+        The optimizer. A named one steps and decays weights as its namesake in ``torch.optim``.
+        'auto' is AdamW. In `fit` with an `embedding`, it also whitens the hidden layers' steps,
+        and gives each member its own dropout and decay of the embedding.
+    lr : float, default=0.02
         The learning rate.
     lr_schedule : {'auto', 'linear', 'cosine', 'constant'}, default='auto'
         'linear' holds `lr` for half of the epochs, then lowers it to zero. 'auto' is 'linear',
         or 'constant' in `partial_fit` and beside an ``LRScheduler`` callback.
     weight_decay : float, default=None
-        None is 0.05 for AdamW, and 1e-4 for Adam and SGD, where it is an L2 penalty.
+        None is 0.05 for AdamW, or 0.02 with whitening, and 1e-4 for Adam and SGD, where it is an
+        L2 penalty.
     momentum : float, default=0.9
         SGD's momentum, or Adam's first beta.
     batch_size : int or 'auto', default='auto'
         Rows per step; -1 is full batch. 'auto' grows with the data, from 128 to 1,024.
     max_iter : int or 'auto', default='auto'
-        Most epochs. 'auto' gives about 2,000 steps, in 6 to 100 epochs.
+        Most epochs. 'auto' gives about 1,800 steps, in 6 to 100 epochs.
     early_stopping : bool or 'auto', default='auto'
         Validate a moving average of each member's weights after every epoch, and keep the one
         with the lowest log loss. 'auto' does so in `fit`, unless there are only a few rows.
     validation_fraction : float or 'auto', default='auto'
-        The share of rows that each member holds out; members hold out different rows. 'auto' is
-        a tenth, rising to a quarter for small data.
-    n_iter_no_change : int, default=10
+        The share of rows that each member holds out; members hold out different rows, and copies
+        of a row stay together. 'auto' is a tenth, rising to a quarter for small data.
+    n_iter_no_change : int, default=5
         Stop when no member has improved for this many epochs.
-    n_estimators : int, default=6
+    n_estimators : int, default=8
         Networks that train at once. Their probabilities are averaged.
     embedding : {'piecewise'} or None, default='piecewise'
         Scale numeric columns robustly, and add learned piecewise-linear functions of each.
@@ -149,10 +129,10 @@ class MLPClassifier(Classifier):
 
     __module__ = "sktorch_tab"
     _rules: ClassVar[dict[str, Rule]] = SHARED_RULES | {
-        "hidden_layer_sizes": integer(1) | list_of(integer(1)),
+        "hidden_layer_sizes": integer(1) | list_of(integer(1)) | AUTO,
         "activation": one_of(*ACTIVATIONS),
         "dropout": number(0, 1),
-        "solver": one_of("adamw", "adam", "sgd"),
+        "solver": one_of("auto", "adamw", "adam", "sgd"),
         "lr": POSITIVE,
         "max_iter": integer(1) | AUTO,
         "early_stopping": BOOLEAN | AUTO,
@@ -168,16 +148,16 @@ class MLPClassifier(Classifier):
     _state_type = NetworkState
     module_: Network
     device_: str
-    _encoding_: Encoding | None = None
+    _encoding_: Encoding = None
 
     def __init__(
         self,
-        hidden_layer_sizes: Any = (128, 128),
+        hidden_layer_sizes: Any = "auto",
         activation: str = "gelu",
         *,
         dropout: float = 0.1,
-        solver: str = "adamw",
-        lr: float = 0.015,
+        solver: str = "auto",
+        lr: float = 0.02,
         lr_schedule: str = "auto",
         weight_decay: float | None = None,
         momentum: float = 0.9,
@@ -185,8 +165,8 @@ class MLPClassifier(Classifier):
         max_iter: int | str = "auto",
         early_stopping: bool | str = "auto",
         validation_fraction: float | str = "auto",
-        n_iter_no_change: int = 10,
-        n_estimators: int = 6,
+        n_iter_no_change: int = 5,
+        n_estimators: int = 8,
         embedding: str | None = "piecewise",
         categorical_features: Any = None,
         class_weight: dict[Any, float] | str | None = None,
@@ -227,7 +207,8 @@ class MLPClassifier(Classifier):
         Parameters
         ----------
         X : frame, array-like, sparse matrix or tensor of shape (n_samples, n_features)
-            Numbers at any scale, text, categories, booleans and dates, with missing values.
+            Numbers at any scale, text, categories, booleans and dates, with missing values. A
+            list of dicts is read as a frame.
         y : array-like of shape (n_samples,)
             Class labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -245,7 +226,8 @@ class MLPClassifier(Classifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on a chunk of rows, at a constant learning rate.
 
-        The first chunk fixes each column's scale and categories.
+        A column takes its scale from the first chunk in which it varies. Levels, missing values
+        and the contents of an empty column may come in any chunk.
 
         Parameters
         ----------
@@ -274,124 +256,16 @@ class MLPClassifier(Classifier):
     def _prepare(
         self, state: NetworkState, given: FitInput, partial: bool, n_models: int
     ) -> Prepared:
-        state, data = self._read_training(state, given)
-        valid = read_validation(self, state, given)
-
-        hidden = [int(size) for size in np.atleast_1d(self.hidden_layer_sizes)]
-        widths = [*hidden, loss_of(data.targets).n_logits]
-        if previous := state.module_:
-            self._require_same_shape(previous, widths)
-            scaler, embedding = previous.scaler, previous.embedding_shape
-        else:
-            scaler, embedding, constant = recipe.input_stage(
-                data, state._encoding_, self.embedding is not None
-            )
-
-        n_rows = len(data.targets.weighted_rows)
-        fraction: Any = self.validation_fraction
-        fraction = recipe.validation_fraction(n_rows) if fraction == "auto" else float(fraction)
-        stop_early = self.early_stopping
-        if stop_early == "auto":
-            stop_early = not partial and (valid is not None or recipe.can_hold_out(data, fraction))
-        batch_size: Any = (
-            recipe.batch_size(n_rows) if self.batch_size == "auto" else self.batch_size
-        )
-        n_epochs = recipe.n_epochs(n_rows) if self.max_iter == "auto" else int(self.max_iter)
-        sizes = [scaler.width + (embedding[0] * embedding[2] if embedding else 0), *widths]
-        n_parameters = sum(math.prod(pair) for pair in pairwise(sizes))
-        size = Footprint(self.n_estimators, n_parameters, sum(sizes))
-        plan = plan_training(
-            self, state, data.X, size, self.solver, batch_size, n_epochs, partial, n_models
-        )
-        plan = replace(plan, patience=self.n_iter_no_change if stop_early else None)
-
-        network = previous or recipe.initialize(
-            Network(scaler, self.n_estimators, widths, self.activation, embedding),
-            data,
-            constant,
-            plan.seed,
-        )
-        splits = split_rows(self, data, valid, plan, self.n_estimators, fraction)
-        return Prepared(state, make_fold(state, network, splits, plan, partial), plan)
-
-    def _require_same_shape(self, network: Network, widths: list[int]) -> None:
-        fitted = (network.widths, network.activation, network.n_members, network.scaler.soft_clip)
-        if fitted != (widths, self.activation, self.n_estimators, self.embedding is not None):
-            raise ValueError(
-                "hidden_layer_sizes, activation, n_estimators and embedding cannot change while "
-                "training continues. Call fit with warm_start=False to start afresh."
-            )
-
-    def _read_training(self, state: NetworkState, data: FitInput) -> tuple[NetworkState, Samples]:
-        X, y, sample_weight = data[:3]
-        if comes_from(X, "dask"):
-            raise TypeError(
-                "MLPClassifier does not gather Dask data. Train on one partition at a time:\n"
-                "    for X_part, y_part in zip(X.partitions, y.partitions):\n"
-                "        model.partial_fit(X_part.compute(), y_part.compute(), classes=classes)"
-            )
-        table = as_table(X)
-        state = with_columns(self, state, X, table.shape[1])
-        targets = read_targets(y, table.shape[0], sample_weight, self.class_weight, state.classes_)
-        categorical = self._categorical_mask(state)
-        if state.module_ is None:
-            state = replace(state, _encoding_=fit_encoding(table, categorical, targets.weights))
-        elif not set(np.flatnonzero(categorical)) <= {
-            e["source"] for e in state._encoding_ or () if "levels" in e
-        }:
-            raise ValueError("categorical_features cannot change while training continues.")
-        state = replace(state, classes_=targets.classes)
-        return state, Samples(self._with(state)._encode(table), targets)
-
-    def _categorical_mask(self, state: NetworkState) -> np.ndarray:
-        mask = np.zeros(state.n_features_in_, bool)
-        marked = [] if self.categorical_features is None else list(self.categorical_features)
-        if marked and all(isinstance(item, bool | np.bool_) for item in marked):
-            if len(marked) != len(mask):
-                raise ValueError(
-                    f"categorical_features has {len(marked)} flags for {len(mask)} columns."
-                )
-            return np.array(marked)
-        positions: dict[Any, int] = {name: i for i, name in enumerate(state.names or ())}
-        positions |= {i: i for i in range(len(mask) if marked else 0)}
-        if unknown := [item for item in marked if item not in positions]:
-            raise ValueError(f"categorical_features names {unknown}, which are not columns of X.")
-        mask[[positions[item] for item in marked]] = True
-        return mask
-
-    def _read(self, X: Any) -> Any:
-        table = as_table(X)
-        check_columns(self, X, table.shape[1])
-        return self._encode(table)
-
-    def _encode(self, table: Any) -> Any:
-        matrix = encode(table, self._encoding_)
-        names: Any = self._names or range(self.n_features_in_)
-        if self._encoding_:
-            names = [names[entry["source"]] for entry in self._encoding_]
-        require_finite(matrix, names, allow_nan=True)
-        return matrix
+        return mlp_training.prepare(self, state, given, partial, n_models)
 
     def _setting(self, prepared: Prepared) -> Setting:
-        decay = recipe.WEIGHT_DECAY[self.solver] if self.weight_decay is None else self.weight_decay
-        if self.solver == "adamw":
-            return Setting(self.lr, self.momentum, weight_decay=decay, dropout=self.dropout)
-        return Setting(self.lr, self.momentum, penalty=Penalty(l2=decay), dropout=self.dropout)
+        return mlp_training.setting(self, prepared.plan.solver)
 
     def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
-        state, train, n_epochs = prepared.state, prepared.fold.train, len(outcome.history)
-        network = prepared.fold.network.with_weights(torch.from_numpy(outcome.weights))
-        if explain:
-            encoding = state._encoding_
-            sources = [e["source"] for e in encoding] if encoding else range(state.n_features_in_)
-            budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))
-            importance, directions = column_effects(
-                network, train.X, train.targets, np.array(sources), budget
-            )
-            shares = importance / (importance.sum() or 1)
-            state = replace(state, feature_importances_=shares, feature_directions_=directions)
-        # In float64 a row gets the same probabilities alone as in a batch.
-        return replace(state, module_=network.double(), n_iter_=n_epochs)
+        return mlp_training.adopt(prepared, outcome, explain)
+
+    def _read(self, X: Any) -> Any:
+        return raw_input.read(self, X)
 
     def _sharing(self) -> Sharing | None:
         check_parameters(self, self._rules)
@@ -405,16 +279,22 @@ class MLPClassifier(Classifier):
         return train_many(candidates, data, explain)
 
     def _logits(self, X: Any) -> np.ndarray:
-        return self.module_.predict_logits(self._read(X), self.device_)
+        return predict_logits(self.module_, self._read(X), self.device_)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "module_" in state:
             state["module_"] = store_network(self.module_)
+        if self._encoding_:
+            state["_encoding_"] = [store_reader(reader) for reader in self._encoding_]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_format_version"] == 1 and "module_" in state:
+            state = network_from_format_1(state)
         super().__setstate__(state)
+        if "_encoding_" in state:
+            self._encoding_ = [restore_reader(stored) for stored in state["_encoding_"]]
         if "module_" in state:
             with own_torch_modes():
                 self.module_ = restore_network(state["module_"])

@@ -1,34 +1,57 @@
 """The MLP's defaults that depend on the data."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
-from .._data.frames import Encoding
+from .._columns.knots import quantile_ramps, threshold_ramps
+from .._columns.scaling import sample_rows
 from .._data.matrix import to_numpy
-from .._data.scaling import sample_rows, summarize_columns
 from .._modules.network import Network
-from .._modules.scaler import WIDE, Scaler
 from .._problem.loss import base_rates
+from .._training.plan import Variety
 from .gradient import Samples
 
 # Decoupled decay is on another scale than an L2 penalty.
-WEIGHT_DECAY = {"adamw": 0.05, "adam": 1e-4, "sgd": 1e-4}
+WEIGHT_DECAY = {"whitened": 0.02, "adamw": 0.05, "adam": 1e-4, "sgd": 1e-4}
 VALIDATION_ROWS = 100
-N_RAMPS, N_FUNCTIONS = 24, 3
-MAX_EMBEDDED_COLUMNS = 128
-TARGET_STEPS = 2000
-EPOCH_RANGE = (6, 100)
+N_RAMPS, N_FUNCTIONS, STEEP_SHARE = 24, 2, 1 / 3
+# Beyond so many columns, each gets fewer ramps and functions.
+FULLY_EMBEDDED_COLUMNS, MIN_RAMPS = 100, 6
+# The decay's middle value is 1 at so many rows, and the members span this ratio.
+EMBEDDING_DECAY_ROWS, EMBEDDING_DECAY_SPREAD = 40_000, 30.0
+TARGET_STEPS, MAX_EPOCHS = 1800, 100
+# Large data gets the most of these epochs that stays within so many rows.
+LARGE_DATA_EPOCHS, LARGE_DATA_ROWS = (6, 14), 5_000_000
 
 
 def batch_size(n_rows: int) -> int:
     """Small batches generalise better; many rows make up for larger, quicker ones."""
-    return 2 ** int(np.clip(np.round(np.log2(n_rows / 200)), 7, 10))
+    return 2 ** int(np.clip(np.round(np.log2(n_rows / 40)), 7, 10))
 
 
 def n_epochs(n_rows: int) -> int:
-    return int(np.clip(round(TARGET_STEPS * batch_size(n_rows) / n_rows), *EPOCH_RANGE))
+    least = np.clip(LARGE_DATA_ROWS // n_rows, *LARGE_DATA_EPOCHS)
+    return int(np.clip(round(TARGET_STEPS * batch_size(n_rows) / n_rows), least, MAX_EPOCHS))
+
+
+def hidden_layers(n_classes: int) -> list[int]:
+    """Many narrow members do better than a few wide ones, unless the classes need the room."""
+    return [2 ** int(np.clip(np.round(np.log2(4 * n_classes)), 6, 8))] * 2
+
+
+def variety(network: Network, n_rows: float) -> Variety:
+    """No one amount of smoothing suits all data, so each member gets its own.
+
+    Few rows cannot pin down a curve, so the embedding's decay falls as they grow. The steep ramps
+    have passed a test already, and need none.
+    """
+    n_members, n_ramps = network.n_members, (network.layout.embedding or [0, 0])[1]
+    positions = (np.arange(n_members) + 0.5) / n_members - 0.5
+    decays = EMBEDDING_DECAY_ROWS / n_rows * EMBEDDING_DECAY_SPREAD**positions
+    is_gentle = np.arange(n_ramps) < n_ramps - int(n_ramps * STEEP_SHARE)
+    # In another order, so that no member is the most or the least smooth in both ways.
+    shifts = 2 * np.roll(positions, n_members // 2)
+    return Variety(np.outer(decays, is_gentle).astype(np.float32), shifts)
 
 
 def validation_fraction(n_rows: int) -> float:
@@ -40,52 +63,35 @@ def can_hold_out(data: Samples, fraction: float) -> bool:
     return bool(np.bincount(data.targets.codes[data.targets.weighted_rows]).max() * fraction > 1)
 
 
-class InputStage(NamedTuple):
-    scaler: Scaler
-    embedding: list[int] | None  # (columns, ramps, functions)
-    constant: np.ndarray  # a mask of the columns
+def embedding_shape(n_columns: int) -> list[int] | None:
+    """(columns, ramps, functions)."""
+    if not n_columns:
+        return None
+    share = min(FULLY_EMBEDDED_COLUMNS / n_columns, 1)
+    return [n_columns, max(round(N_RAMPS * share), MIN_RAMPS), max(round(N_FUNCTIONS * share), 1)]
 
 
-def input_stage(data: Samples, encoding: Encoding | None, embed: bool) -> InputStage:
-    """Without an embedding, the scaling is plain standardisation."""
-    columns = summarize_columns(data.X, data.targets, robust=embed)
-    slots = {i: len(e["levels"]) + 1 for i, e in enumerate(encoding or ()) if "levels" in e}
-    numeric = np.ones(data.X.shape[1], bool)
-    numeric[list(slots)] = False
-    embedded = numeric & columns.continuous & (embed and len(numeric) <= WIDE)
-    embedded &= embedded.sum() <= MAX_EMBEDDED_COLUMNS
-    order = np.concatenate([np.flatnonzero(embedded), np.flatnonzero(numeric & ~embedded)])
-    constant = numeric & (columns.scale == 0)
-    scale = np.where(constant, np.maximum(np.abs(columns.center), 1), columns.scale)
-    scaler = Scaler(
-        soft_clip=embed,
-        numeric=order,
-        center=columns.center[order],
-        scale=scale[order],
-        flagged=np.flatnonzero(columns.has_missing),
-        coded=np.array(list(slots)),
-        n_slots=np.array(list(slots.values())),
-    )
-    shape = [int(embedded.sum()), N_RAMPS, N_FUNCTIONS] if embedded.any() else None
-    return InputStage(scaler, shape, constant)
-
-
-def initialize(network: Network, data: Samples, constant: np.ndarray, seed: int) -> Network:
-    network.randomize(seed, constant, base_rates(data.targets))
-    if embedding := network.embedding:
-        rows, weights = sample_rows(data.targets, network.scaler.width)
-        features = to_numpy(network.scaler.features(data.X[rows], torch.float32))
-        # Each member's knots are shifted, so that the ensemble has no kink in common.
-        shifts = (np.arange(network.n_members)[:, None] + 0.5) / network.n_members - 0.5
-        levels = (np.arange(N_RAMPS + 1) + shifts) / N_RAMPS
-        levels[:, 0], levels[:, -1] = 0, 1
-        knots = [_knots(column, weights, levels) for column in features.T[: embedding.n_columns]]
-        embedding.place_knots(np.stack(knots, axis=1).astype(np.float64))
-    return network
-
-
-def _knots(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Quantiles, half by weight and half by distinct value: rare values get ramps too."""
-    distinct, positions = np.unique(values, return_inverse=True)
-    shares = np.bincount(positions, weights) / weights.sum() + 1 / len(distinct)
-    return distinct[np.searchsorted(np.cumsum(shares) / 2, levels - 1e-9)]
+def initialize(
+    network: Network, data: Samples, train: list[np.ndarray], constant: np.ndarray, seed: int
+) -> None:
+    targets = data.targets
+    network.randomize(seed, constant, base_rates(targets))
+    if not (embedding := network.embedding):
+        return
+    rows, weights = sample_rows(targets, network.scaler.width)
+    features = network.scaler.features(data.X[rows], torch.float32)
+    columns = to_numpy(features[:, : embedding.n_columns]).T.astype(np.float32)
+    # Each member finds its thresholds on its own training rows, so its holdout stays unseen.
+    counts = np.array([np.isin(rows, each) for each in train]) * data.evidence[rows]
+    n_ramps = embedding.weight.shape[3]
+    n_steep = int(n_ramps * STEEP_SHARE)
+    ends = [
+        np.hstack(
+            [
+                quantile_ramps(column, weights, network.n_members, n_ramps - n_steep),
+                threshold_ramps(column, targets.codes[rows], counts, n_steep),
+            ]
+        )
+        for column in columns
+    ]
+    embedding.place_ramps(np.stack(ends, axis=1))

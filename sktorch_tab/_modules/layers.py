@@ -41,6 +41,7 @@ class SparseBatch(NamedTuple):
     columns: Tensor
     values: Tensor
     n_rows: int
+    leading: Tensor | None = None  # dense features (M, width, rows) that come before the columns
 
     @classmethod
     def of(cls, batches: list[sp.csr_array], like: Tensor) -> "SparseBatch":
@@ -53,6 +54,12 @@ class SparseBatch(NamedTuple):
                 array[source, 0, : batch.nnz] = values
         rows, columns, values = (torch.from_numpy(array).to(like.device) for array in packed)
         return cls(rows, columns, values.to(like.dtype), batches[0].shape[0])
+
+    def first_columns(self, n_columns: int) -> Tensor:
+        """As dense values (S, columns, rows)."""
+        cells = self.columns.clamp(max=n_columns) * self.n_rows + self.rows
+        dense = self.values.new_zeros(len(cells), 1, (n_columns + 1) * self.n_rows)
+        return dense.scatter_add_(2, cells, self.values).view(len(cells), -1, self.n_rows)[:, :-1]
 
     def multiply(self, dense: Tensor, read: Tensor, write: Tensor, size: int) -> Tensor:
         """Add each value times `dense` at index `read` into a new last axis at index `write`."""
@@ -79,8 +86,11 @@ class Linear(nn.Module):
     def forward(self, x: Any) -> Tensor:
         weight = self.matrix()
         if isinstance(x, SparseBatch):
+            n_dense = 0 if x.leading is None else x.leading.shape[1]
             shared = weight.reshape(len(x.values), -1, weight.shape[2])
-            product = x.multiply(shared, x.columns, x.rows, x.n_rows)
+            product = x.multiply(shared, x.columns + n_dense, x.rows, x.n_rows)
+            if x.leading is not None:
+                product.view(*weight.shape[:2], -1).baddbmm_(weight[:, :, :n_dense], x.leading)
         elif x.shape[0] == weight.shape[0]:
             return torch.baddbmm(self.bias, weight, x)
         else:
@@ -91,7 +101,10 @@ class Linear(nn.Module):
         """Gradients of the weight and the bias, from that of the output."""
         if isinstance(x, SparseBatch):
             shared = grad.view(len(x.values), -1, x.n_rows)
-            weight_grad = x.multiply(shared, x.rows, x.columns, self.weight.shape[2])
+            n_dense = 0 if x.leading is None else x.leading.shape[1]
+            weight_grad = x.multiply(shared, x.rows, x.columns + n_dense, self.weight.shape[2])
+            if x.leading is not None:
+                weight_grad.view_as(self.weight)[:, :, :n_dense] = grad @ x.leading.mT
         elif x.shape[0] == grad.shape[0]:
             weight_grad = torch.bmm(grad, x.mT)
         else:
@@ -112,13 +125,13 @@ class GatedLinear(Linear):
         self.gate = _parameter(n_members, 1, n_in)
 
     def matrix(self) -> Tensor:
-        return self.weight * (1 + GATE_SPEED * self.gate)
+        return torch.addcmul(self.weight, self.weight, self.gate, value=GATE_SPEED)
 
     def gradients(self, grad: Tensor, x: Any) -> list[Tensor]:
         flat, bias_grad = super().gradients(grad, x)
         matrix_grad = flat.view_as(self.weight)
         gate_grad = (matrix_grad * self.weight).sum(1).mul_(GATE_SPEED)
-        matrix_grad.mul_(1 + GATE_SPEED * self.gate)
+        matrix_grad.addcmul_(matrix_grad, self.gate, value=GATE_SPEED)
         return [flat, bias_grad, gate_grad]
 
 
@@ -139,10 +152,10 @@ class PiecewiseLinearEmbedding(nn.Module):
             self.register_buffer(name, self.weight.new_zeros(n_members, n_columns, n_ramps, 1))
         self.n_columns, self.width = n_columns, n_columns * n_functions
 
-    def place_knots(self, knots: np.ndarray) -> None:
-        """Span the ramps between ascending knots (members, columns, ramps + 1)."""
-        low, high = knots[..., :-1, None], knots[..., 1:, None]
-        # Equal knots leave an unused ramp, which stays at 0.
+    def place_ramps(self, ends: np.ndarray) -> None:
+        """Set where each ramp begins and ends, (members, columns, ramps, 2)."""
+        low, high = ends[..., :1], ends[..., 1:]
+        # A ramp of no width is unused, and stays at 0.
         slope = np.divide(2, high - low, out=np.zeros(low.shape), where=high - low > MIN_RAMP_WIDTH)
         self.slope.copy_(torch.from_numpy(slope))
         self.offset.copy_(torch.from_numpy(-slope * (low + high) / 2))
@@ -150,14 +163,20 @@ class PiecewiseLinearEmbedding(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.trace(x)[0]
 
-    def trace(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def trace(self, x: Any) -> tuple[Any, Tensor]:
         """The output, and the ramps (M, columns, ramps, rows) for `gradients`."""
         weight = self.weight
-        values = x[:, : self.n_columns, None].contiguous()
-        ramps = (self.slope * values).add_(self.offset).clamp_(-1, 1)
+        is_sparse = isinstance(x, SparseBatch)
+        values = x.first_columns(self.n_columns) if is_sparse else x[:, : self.n_columns]
+        ramps = torch.addcmul(self.offset, self.slope, values[:, :, None].contiguous()).clamp_(
+            -1, 1
+        )
         if (n_sharing := len(weight) // len(ramps)) > 1:
-            ramps, x = (part.repeat_interleave(n_sharing, dim=0) for part in (ramps, x))
+            ramps = ramps.repeat_interleave(n_sharing, dim=0)
+            x = x if is_sparse else x.repeat_interleave(n_sharing, dim=0)
         functions = (weight @ ramps).view(len(weight), self.width, -1)
+        if is_sparse:
+            return x._replace(leading=functions), ramps
         return torch.cat([functions, x.expand(len(weight), -1, -1)], dim=1), ramps
 
     def gradients(self, grad: Tensor, ramps: Tensor) -> list[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._data.device import to_tensor
 from .._data.matrix import Matrix, require_finite, row_slices, to_numpy
-from .network import Network
+from .network import Layout, Network
 from .scaler import Scaler
 
 
@@ -53,7 +53,7 @@ class LinearNetwork(Network):
 
     def __init__(self, center: np.ndarray, scale: np.ndarray, n_logits: int) -> None:
         scaler = Scaler(False, numeric=np.arange(len(center)), center=center, scale=scale)
-        super().__init__(scaler, 1, [n_logits])
+        super().__init__(scaler, 1, Layout([n_logits]))
 
     def per_parameter(self, of_columns: Any, of_intercept: Any) -> np.ndarray:
         """A value for each flat weight, from values for the columns and for the intercept."""

@@ -3,18 +3,27 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from .._data.device import own_torch_modes, prediction_device
-from .._data.matrix import BLOCK_CELLS, Matrix, row_slices, to_numpy
+from .._data.matrix import Matrix, to_numpy
 from .._problem.loss import Loss, loss_of_logits
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
 from .scaler import Scaler, cells_left_out
+
+
+class Layout(NamedTuple):
+    """What follows the scaler."""
+
+    widths: list[int]  # of the hidden layers, and then the logits
+    activation: str = "identity"
+    embedding: list[int] | None = None  # (columns, ramps, functions)
+    is_gated: bool = False
 
 
 class Network(nn.Module):
@@ -23,25 +32,17 @@ class Network(nn.Module):
     Parameters have a leading member axis. `forward` averages the members.
     """
 
-    def __init__(
-        self,
-        scaler: Scaler,
-        n_members: int,
-        widths: Sequence[int],
-        activation: str = "identity",
-        embedding: Sequence[int] | None = None,
-    ) -> None:
-        """`widths` ends with the logits; `embedding` is (columns, ramps, functions)."""
+    def __init__(self, scaler: Scaler, n_members: int, layout: Layout) -> None:
         super().__init__()
-        self.scaler = scaler
-        self.activation = activation
+        self.scaler, self.layout = scaler, layout
+        widths, self.activation, embedding, is_gated = layout
         self.embedding = PiecewiseLinearEmbedding(n_members, *embedding) if embedding else None
         n_inputs = scaler.width + (self.embedding.width if self.embedding else 0)
         # A plain list is several times quicker to walk than a ModuleList.
-        first = (GatedLinear if embedding else Linear)(n_members, n_inputs, widths[0])
+        first = (GatedLinear if is_gated else Linear)(n_members, n_inputs, widths[0])
         self.linears = [first, *(Linear(n_members, *sizes) for sizes in pairwise(widths))]
         self.layers = nn.ModuleList(self.linears)
-        self.widths, self.embedding_shape = list(widths), embedding
+        self.widths = widths
         self.n_parameters = sum(math.prod(p.shape[1:]) for p in self.parameters())  # per member
         self.row_cells = n_inputs + sum(widths) + (math.prod(embedding[:2]) if embedding else 0)
 
@@ -58,20 +59,6 @@ class Network(nn.Module):
         """`forward` for rows in any container, in the parameters' dtype."""
         features = self.scaler.features(X, self.linears[0].weight.dtype)
         return self.average(self.trace(self.batch(features))[0])
-
-    def predict_logits(self, X: Matrix, fitted_on: str) -> np.ndarray:
-        """`logits` in bounded chunks, on the device that suits the size of the job."""
-        network, logits = self, np.empty((X.shape[0], self.widths[-1]))
-        with own_torch_modes():
-            flops = 2.0 * len(logits) * self.n_members * self.n_parameters
-            device = prediction_device(fitted_on, X, flops)
-            if device != self.scaler.center.device:
-                network = self.with_weights(self.flat_weights().to(device))
-            cells = BLOCK_CELLS * 32 if device.type == "cuda" else BLOCK_CELLS // 2
-            width = self.n_members * self.cells_per_row(X)
-            for rows in row_slices(X, width, max(cells, 4 * self.n_parameters)):
-                logits[rows] = to_numpy(network.logits(X[rows]))
-        return logits
 
     def batch(self, features: Any) -> Any:
         """The scaler's output as an input of `trace` that all members share."""
@@ -101,16 +88,11 @@ class Network(nn.Module):
         Returns the logits (M, logits, rows), and a function from their gradient to the gradients
         of `parameters()`, each (M, size).
         """
-        activate, differentiate = ACTIVATIONS[self.activation]
+        differentiate = ACTIVATIONS[self.activation].backward
         embedding, linears = self.embedding, self.linears
         if embedding:
             x, embedded = embedding.trace(x)
-        inputs, hidden = [x], []
-        for depth, layer in enumerate(linears[:-1]):
-            before = layer.forward(inputs[-1])
-            after = activate(before)
-            hidden.append((before, after))
-            inputs.append(after * masks[depth] if masks else after)
+        inputs, hidden = self._hidden_layers(x, masks)
 
         def backward(grad: Tensor) -> list[Tensor]:
             gradients: list[Tensor] = []
@@ -128,6 +110,21 @@ class Network(nn.Module):
 
         return linears[-1].forward(inputs[-1]), backward
 
+    def _hidden_layers(
+        self, x: Any, masks: Sequence[Tensor] = ()
+    ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
+        """Each layer's input, and each hidden layer's values before and after its activation."""
+        activate, inputs, hidden = ACTIVATIONS[self.activation].forward, [x], []
+        for depth, layer in enumerate(self.linears[:-1]):
+            before = layer.forward(inputs[-1])
+            after = activate(before)
+            hidden.append((before, after))
+            inputs.append(after * masks[depth] if masks else after)
+        return inputs, hidden
+
+    def layer_inputs(self, x: Any) -> list[Any]:
+        return self._hidden_layers(self.embedding.forward(x) if self.embedding else x)[0]
+
     def flat_weights(self) -> Tensor:
         """A copy of all parameters as (M, P)."""
         return torch.cat([p.detach().flatten(1) for p in self.parameters()], dim=1)
@@ -138,18 +135,45 @@ class Network(nn.Module):
         pieces = flat.split([math.prod(shape) for shape in shapes], dim=1)
         return [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes)]
 
+    def _empty_twin(self, scaler: Scaler) -> Self:
+        twin = type(self).__new__(type(self))
+        Network.__init__(twin, scaler, 0, self.layout)
+        return twin
+
     def with_weights(self, flat: Tensor, ramps: Sequence[Tensor] | None = None) -> Self:
         """The same kind of network over views of (M, P), for any number of members.
 
         It shares this one's scaler and, unless `ramps` are given, its embedding's ramps.
         """
-        twin, scaler = type(self).__new__(type(self)), self.scaler.beside(flat.device)
-        Network.__init__(twin, scaler, 0, self.widths, self.activation, self.embedding_shape)
+        twin = self._empty_twin(self.scaler.beside(flat.device))
         for parameter, view in zip(twin.parameters(), self.unflatten(flat)):
             parameter.data = view
         if twin.embedding:
             twin.embedding.slope, twin.embedding.offset = (r.to(flat) for r in ramps or self.ramps)
         return twin.eval()
+
+    def with_scaler(self, scaler: Scaler) -> tuple[Self, Callable[[np.ndarray], np.ndarray]]:
+        """This network behind another scaler, whose new features start at zero weight.
+
+        Also returns the function that lays (M, P) values out for the new network.
+        """
+        twin, n_functions = self._empty_twin(scaler), self.embedding.width if self.embedding else 0
+        kept = pd.Index(self.scaler.feature_keys()).get_indexer(scaler.feature_keys())
+        inputs = np.append(np.arange(n_functions), np.where(kept < 0, -1, n_functions + kept))
+        # Where each new parameter comes from, counting from 1, so that 0 can stand for none.
+        parts = self.unflatten(torch.arange(1, self.n_parameters + 1, device="cpu")[None])
+        for index, (name, _) in enumerate(self.named_parameters()):
+            if name in ("layers.0.weight", "layers.0.gate"):
+                parts[index] = nn.functional.pad(parts[index], (0, 1))[
+                    ..., torch.from_numpy(inputs)
+                ]
+        origins = torch.cat([part.flatten() for part in parts]).numpy()
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            return np.insert(values, 0, 0, axis=1).take(origins, axis=1)
+
+        weights = torch.from_numpy(spread(to_numpy(self.flat_weights())))
+        return twin.with_weights(weights, self.ramps), spread
 
     @property
     def ramps(self) -> list[Tensor]:
@@ -172,6 +196,6 @@ class Network(nn.Module):
             draw(layer.bias, layer.weight.shape[2] ** -0.5)
         first = self.linears[0].weight[:, :, -self.scaler.width :]
         scaler = self.scaler
-        first[:, :, : len(scaler.numeric)][:, :, constant[scaler.numeric.numpy()]] = 0
-        first[:, :, scaler.width - scaler.n_slots.flip(0).cumsum(0)] = 0
+        first[:, :, torch.from_numpy(np.isin(scaler.feature_columns(), constant))] = 0
+        first[:, :, len(scaler.numeric) + len(scaler.flagged) + scaler.first_slot] = 0
         self.linears[-1].bias.copy_(torch.from_numpy(prior)[:, None])

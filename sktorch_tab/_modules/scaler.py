@@ -1,4 +1,4 @@
-"""The fixed first stage of a network: scaling, missing-value flags and one-hot codes."""
+"""The fixed first stage of a network: scaling, missing-value flags, one-hot slots and rates."""
 
 import copy
 from typing import Any, Self
@@ -9,13 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from .._data.device import to_tensor
-from .._data.matrix import Matrix, shift_sparse
+from .._data.matrix import Matrix, shift_sparse, to_numpy
 
 SOFT_CLIP = 3.0
+_SOFT_CLIP = torch.tensor(SOFT_CLIP, dtype=torch.float64, device="cpu")
 # Keeps a wild value from overflowing float32 further on.
 HARD_CLIP = 1e12
-# Above this many columns, batches of sparse input stay sparse and no column is embedded.
+# Above this many columns, batches of sparse input stay sparse.
 WIDE = 1024
+_KEYS_PER_COLUMN = 2**20
+_INDICES = ("numeric", "flagged", "coded", "n_codes", "slots", "n_slots", "rated")
 
 
 def stays_sparse(X: Matrix) -> bool:
@@ -27,45 +30,66 @@ def cells_left_out(X: Matrix) -> int:
     return X.shape[1] - X.nnz // X.shape[0] if stays_sparse(X) else 0
 
 
+def squash(scaled: Tensor, soft_clip: bool) -> Tensor:
+    scaled = scaled.nan_to_num_(0.0).clamp_(-HARD_CLIP, HARD_CLIP)
+    return scaled.div_(torch.hypot(scaled, _SOFT_CLIP)).mul_(_SOFT_CLIP) if soft_clip else scaled
+
+
 class Scaler(nn.Module):
-    """Map numeric input (rows, columns) to features (rows, width).
+    """Map numeric input (rows, columns) to features (rows, width), which come in this order."""
 
-    The features are the `numeric` columns, centred and scaled; a flag for each `flagged` column,
-    1 where it is NaN; and `n_slots` one-hot values for each `coded` column.
-    """
-
-    numeric: Tensor
+    numeric: Tensor  # columns that are centred and scaled
     center: Tensor
     scale: Tensor
-    flagged: Tensor
-    coded: Tensor
+    origin: Tensor  # taken off afterwards, so that a mostly-zero column keeps its zeros
+    flagged: Tensor  # columns with a flag that is 1 where they are NaN
+    coded: Tensor  # columns of category codes, with `n_slots` one-hot values each
     n_slots: Tensor
+    n_codes: Tensor
+    slots: Tensor  # for all the codes of all those columns, the slot among its column's
+    rated: Tensor  # positions in `coded` of the columns that also have target rates
+    rates: Tensor  # (all codes, features)
+    first_code: Tensor
+    first_slot: Tensor
 
     def __init__(self, soft_clip: bool, **arrays: np.ndarray) -> None:
         super().__init__()
         self.soft_clip = soft_clip
-        for name in ("numeric", "center", "scale", "flagged", "coded", "n_slots"):
-            dtype = np.float64 if name in ("center", "scale") else np.int64
-            self.register_buffer(name, torch.from_numpy(np.array(arrays.get(name, []), dtype)))
+        arrays = {"origin": np.zeros(len(arrays["numeric"])), "rates": np.zeros((0, 0))} | arrays
+        for name in (*_INDICES, "center", "scale", "origin", "rates"):
+            values = np.array(arrays.get(name, []), np.int64 if name in _INDICES else np.float64)
+            self.register_buffer(name, torch.from_numpy(values))
+        for name, sizes in (("first_code", self.n_codes), ("first_slot", self.n_slots)):
+            self.register_buffer(name, sizes.cumsum(0) - sizes, persistent=False)
         # Whether the numeric columns are all the columns, in their order.
         self.plain = not len(self.coded) and bool((np.diff(arrays["numeric"]) == 1).all())
-        self.width = len(self.numeric) + len(self.flagged) + int(self.n_slots.sum())
+        self.n_one_hot = int(self.n_slots.sum())
+        self.n_rates = len(self.rated) * self.rates.shape[1]
+        self.width = len(self.numeric) + len(self.flagged) + self.n_one_hot + self.n_rates
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What makes this scaler again."""
+        return {name: to_numpy(values) for name, values in self.state_dict().items()}
 
     def forward(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         # Centring comes before any cast, in float64: a timestamp has no digits to spare.
+        x = x.double()
         numbers = x if self.plain else x.gather(1, self.numeric.expand(len(x), -1))
-        parts = [self._squash((numbers.double() - self.center).div_(self.scale)).to(dtype)]
+        scaled = squash((numbers - self.center).div_(self.scale), self.soft_clip)
+        parts = [(scaled - self.origin).to(dtype)]
         if len(self.flagged):
-            parts.append(x[:, self.flagged].isnan().to(dtype))
+            parts.append(x.index_select(1, self.flagged).isnan().to(dtype))
         if len(self.coded):
-            slots = x[:, self.coded].long() + (self.n_slots.cumsum(0) - self.n_slots)
-            one_hot = parts[0].new_zeros(len(x), self.width - len(self.numeric) - len(self.flagged))
-            parts.append(one_hot.scatter_(1, slots, 1.0))
+            parts += self._categories(x.index_select(1, self.coded), dtype)
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
-    def _squash(self, scaled: Tensor) -> Tensor:
-        scaled = scaled.nan_to_num_(0.0).clamp_(-HARD_CLIP, HARD_CLIP)
-        return scaled * (1 + (scaled / SOFT_CLIP).square()).rsqrt() if self.soft_clip else scaled
+    def _categories(self, codes: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        codes = codes.long() + self.first_code
+        one_hot = codes.new_zeros(len(codes), self.n_one_hot, dtype=dtype)
+        parts = [one_hot.scatter_(1, self.slots.take(codes) + self.first_slot, 1.0)]
+        if self.n_rates:
+            parts.append(self.rates[codes.index_select(1, self.rated)].flatten(1).to(dtype))
+        return parts
 
     def features(self, X: Matrix, dtype: torch.dtype) -> Any:
         """`forward` for rows in any container. If they are sparse and wide, so is the result."""
@@ -79,17 +103,33 @@ class Scaler(nn.Module):
         return self if device == self.center.device else copy.deepcopy(self).to(device)
 
     def _forward_sparse(self, X: sp.csr_array) -> sp.csr_array:
-        """`forward` for a sparse matrix without coded columns, whose columns keep their order."""
-        features = shift_sparse(X, self.center.cpu().numpy())
-        scaled = features.data / self.scale.cpu().numpy()[features.indices]
-        features.data = self._squash(torch.from_numpy(scaled)).numpy()
-        if not len(self.flagged):
-            return features
-        flags = X[:, self.flagged.cpu().numpy()]
-        flags.data = np.isnan(flags.data).astype(np.float64)
-        return sp.hstack([features, flags], format="csr")
+        center, scale, origin = map(to_numpy, (self.center, self.scale, self.origin))
+        # A column with an origin maps zero to zero, so only its stored values are centred.
+        numbers = X if self.plain else X[:, to_numpy(self.numeric)]
+        features = shift_sparse(numbers, center * (origin == 0))
+        columns = features.indices
+        scaled = (features.data - center[columns] * (origin[columns] != 0)) / scale[columns]
+        features.data = squash(torch.from_numpy(scaled), self.soft_clip).numpy() - origin[columns]
+        parts = [features]
+        if len(self.flagged):
+            parts.append(flags := X[:, to_numpy(self.flagged)])
+            flags.data = np.isnan(flags.data).astype(np.float64)
+        if len(self.coded):
+            codes = to_tensor(X[:, to_numpy(self.coded)].toarray(), self.center.device)
+            parts += [sp.csr_array(to_numpy(p)) for p in self._categories(codes, torch.float64)]
+        return sp.hstack(parts, format="csr") if len(parts) > 1 else features
+
+    def feature_keys(self) -> np.ndarray:
+        """A number for each feature, which it keeps in a scaler that has gained others."""
+        numeric, flagged, coded = (
+            to_numpy(columns) * _KEYS_PER_COLUMN
+            for columns in (self.numeric, self.flagged, self.coded)
+        )
+        slots = [key + 2 + np.arange(n) for key, n in zip(coded, self.n_slots.tolist())]
+        rates = coded[to_numpy(self.rated), None] + _KEYS_PER_COLUMN // 2
+        rates = rates + np.arange(self.rates.shape[1])
+        return np.concatenate([numeric, flagged + 1, *slots, rates.ravel()])
 
     def feature_columns(self) -> np.ndarray:
         """The input column behind each feature."""
-        slots = self.coded.repeat_interleave(self.n_slots)
-        return torch.cat([self.numeric, self.flagged, slots]).cpu().numpy()
+        return self.feature_keys() // _KEYS_PER_COLUMN

@@ -65,16 +65,35 @@ def _linearised_effects(
     like, n_logits = network.linears[0].weight, network.widths[-1]
     features = network.scaler.features(X, like.dtype)
     values = features if sp.issparse(features) else to_numpy(features)
-    variance = np.maximum((values**2).mean(axis=0) - values.mean(axis=0) ** 2, 0)
+    mean = values.mean(axis=0)
+    variance = np.maximum((values**2).mean(axis=0) - mean**2, 0)
+    matrix = _first_layer_slopes(network, mean, np.sqrt(variance))
     logits, backward = network.trace(network.batch(features[:MIN_ROWS]))
     slopes = []
     for logit in range(n_logits):
         grad = torch.zeros_like(logits).index_fill_(1, torch.tensor(logit), 1)
         # The gradient of the first bias is that of the first layer's output.
-        slopes.append(to_numpy((backward(grad)[1][:, None] @ like).sum((0, 1))))
+        of_bias = backward(grad)[2 if network.embedding else 1]
+        slopes.append(to_numpy((of_bias[:, None] @ matrix).sum((0, 1))))
     effects = np.array(slopes) - (np.mean(slopes, axis=0) if n_logits > 1 else 0)
     importance = np.bincount(feature_sources, (effects**2).sum(0) * variance)
     direction = np.full((n_logits, len(importance)), np.nan)
     numeric = feature_sources[: len(network.scaler.numeric)]
     direction[:, numeric] = np.sign(effects[:, : len(numeric)])
     return importance, direction
+
+
+def _first_layer_slopes(network: Network, mean: np.ndarray, spread: np.ndarray) -> torch.Tensor:
+    """(M, units, features), with each embedded function as its secant across the usual values."""
+    matrix, embedding = network.linears[0].matrix(), network.embedding
+    if not embedding:
+        return matrix
+    n_columns, n_functions = embedding.n_columns, embedding.width
+    ends = torch.from_numpy(np.c_[mean - spread, mean + spread][:n_columns]).to(matrix)
+    rises = embedding(ends[None])[:, :n_functions].diff().view(len(matrix), 1, n_columns, -1)
+    secants = (rises / ends.diff()).nan_to_num(0, 0, 0)
+    slopes = matrix[:, :, n_functions:].clone()
+    slopes[:, :, :n_columns] += (
+        matrix[:, :, :n_functions].unflatten(2, (n_columns, -1)) * secants
+    ).sum(3)
+    return slopes

@@ -6,21 +6,18 @@ import numpy as np
 import torch
 
 from .._data.matrix import to_numpy
-from .network import Network
+from .network import Layout, Network
 from .scaler import Scaler
 
 
 def store_network(network: Network) -> dict[str, Any]:
     return {
-        "scaler": {name: to_numpy(buffer) for name, buffer in network.scaler.named_buffers()},
+        "scaler": network.scaler.arrays(),
         "soft_clip": network.scaler.soft_clip,
-        "widths": network.widths,
-        "activation": network.activation,
-        "embedding": network.embedding_shape,
+        **network.layout._asdict(),
         "ramps": [_compact(part) for part in network.ramps],  # slopes and offsets
-        "weights": _compact(
-            network.flat_weights()
-        ),  # the embedding's, then each layer's and its bias
+        # The embedding's, then each layer's and its bias.
+        "weights": _compact(network.flat_weights()),
     }
 
 
@@ -36,5 +33,5 @@ def restore_network(stored: dict[str, Any]) -> Network:
         torch.from_numpy(np.array(values, np.float64))
         for values in (stored["weights"], *stored["ramps"])
     )
-    layout = Network(scaler, 0, stored["widths"], stored["activation"], stored["embedding"])
-    return layout.with_weights(weights, ramps)
+    layout = Layout(*(stored[name] for name in Layout._fields))
+    return Network(scaler, 0, layout).with_weights(weights, ramps)

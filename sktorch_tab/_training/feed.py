@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._data.device import to_tensor, usable_memory
-from .._data.matrix import row_slices
+from .._data.matrix import row_slices, to_numpy
 from .._modules.layers import SparseBatch
 from .._modules.scaler import Scaler, stays_sparse
 from .._problem.loss import loss_of
@@ -32,13 +32,17 @@ class Chunk(NamedTuple):
 class Features:
     """A data set's scaled features, kept on the device when they fit there."""
 
-    def __init__(self, scaler: Scaler, X: Any, device: torch.device, share: float) -> None:
-        self.scaler, self.X = scaler, X
+    def __init__(self, scaler: Scaler, split: Split, device: torch.device, share: float) -> None:
+        self.scaler, X = scaler, split.X
+        self.X = X
         self.sparse = stays_sparse(X)
         self.resident: Any = None
+        self.rates = None if split.rates is None else to_tensor(split.rates, device)
         room = usable_memory(device) / 4 if device.type == "cuda" else HOST_RESIDENT_BYTES
         if self.sparse:
             self.resident = scaler.features(X, torch.float32)
+            if self.rates is not None:
+                self.resident = self.resident[:, : -scaler.n_rates]
         elif not sp.issparse(X) and 4 * X.shape[0] * scaler.width <= room * share:
             shape = (X.shape[0], scaler.width)
             self.resident = torch.empty(shape, dtype=torch.float32, device=device)
@@ -47,13 +51,30 @@ class Features:
 
     def take(self, rows: np.ndarray, index: Tensor) -> Any:
         """Features of rows (T, members, B), which `index` holds on the device."""
-        if self.sparse:
+        rates = self._rates(index)
+        if self.sparse and rates is None:
             return [[self.resident[batch] for batch in step] for step in rows]
+        if self.sparse:
+            return [
+                [sp.hstack([self.resident[b], r], format="csr") for b, r in zip(*step)]
+                for step in zip(rows, to_numpy(rates))
+            ]
         if self.resident is None:
             features = self.scaler.features(self.X[rows.ravel()], torch.float32).to(index.device)
         else:
             features = self.resident.index_select(0, index.reshape(-1))
-        return features.view(*rows.shape, -1)
+        features = features.view(*rows.shape, -1)
+        if rates is not None:
+            features[..., -self.scaler.n_rates :] = rates
+        return features
+
+    def _rates(self, index: Tensor) -> Tensor | None:
+        if self.rates is None:
+            return None
+        n_members, n_rows, width = self.rates.shape
+        starts = torch.arange(n_members, device=index.device)[:, None] * n_rows
+        taken = self.rates.view(-1, width).index_select(0, (index + starts).flatten())
+        return taken.view(*index.shape, width)
 
 
 class Feed:

@@ -1,6 +1,7 @@
 """Which rows each member trains on, and which it is validated on."""
 
 import numpy as np
+import pandas as pd
 
 from .._data.matrix import Matrix
 from .._data.targets import Targets
@@ -12,15 +13,15 @@ def all_rows(X: Matrix, targets: Targets, n_members: int) -> Split:
 
 
 def hold_out(
-    X: Matrix, targets: Targets, n_members: int, fraction: float, seed: int
+    X: Matrix, targets: Targets, keys: np.ndarray, n_members: int, fraction: float, seed: int
 ) -> tuple[Split, Split]:
-    """Give each member its own stratified share of the rows for validation."""
+    """Give each member its own stratified share of the rows. Rows with one key stay together."""
     rows = np.random.default_rng([seed, 2]).permutation(targets.weighted_rows)
     rows = rows.astype(np.min_scalar_type(len(targets.codes)))  # every member keeps a copy
     rows = rows[np.argsort(targets.codes[rows], kind="stable")]
     codes = targets.codes[rows]
-    # Dealing the rows out in turn, class after class, stratifies every member's share.
-    turn = np.arange(len(rows)) * fraction
+    # Dealing the keys out in turn, class after class, stratifies every member's share.
+    turn = pd.factorize(keys[rows])[0] * fraction
     train, valid = [], []
     for member in range(n_members):
         held = (turn + member * fraction + 1e-9) % 1 < fraction

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._data.device import to_tensor
 from .dropout import DropoutMasks
 from .feed import CHUNK_CELLS, Chunk, Features, Feed
 from .graph import GraphedStep
 from .monitor import Monitor, has_diverged
 from .optimizer import SCHEDULES, MemberOptimizer
 from .plan import Fold, Outcome, Plan, Split
+from .whitening import is_due
 
 FLUSH_EVERY_STEPS = 64
 
@@ -33,6 +35,13 @@ class Job:
         settings = [s for fold in folds for _ in fold.train.rows for s in fold.settings]
         average = plan.patience is not None
         self.optimizer = MemberOptimizer(self.network, self.weights, plan.solver, settings, average)
+        rates = np.array([setting.dropout for setting in settings])
+        if varieties := [fold.variety for fold in folds if fold.variety]:
+            shifts = np.repeat([each.dropout_shift for each in varieties], self.shape[2])
+            rates = rates + shifts * np.minimum(rates, 1 - rates)
+        if varieties and self.network.embedding:
+            decay = np.vstack([each.embedding_decay for each in varieties]).repeat(self.shape[2], 0)
+            self.optimizer.embedding_decay = to_tensor(decay[:, None, None], device)
         if first.optimizer_state:
             self.optimizer.load_state_dict(first.optimizer_state)
         self.monitor = Monitor(plan, self.shape, self.weights)
@@ -42,23 +51,20 @@ class Job:
 
         def features_of(splits: list[Split]) -> list[Features]:
             scalers = [fold.network.scaler.beside(device) for fold in folds]
-            return [
-                Features(s, split.X, device, 1 / len(folds)) for s, split in zip(scalers, splits)
-            ]
+            return [Features(s, split, device, 1 / len(folds)) for s, split in zip(scalers, splits)]
 
         splits = [fold.train for fold in folds]
         features = features_of(splits)
         self.train = Feed(splits, features, plan.batch_size, device)
         self.valid = None
         if splits := [fold.valid for fold in folds if fold.valid]:
-            features = features if splits[0].X is first.train.X else features_of(splits)
+            features = features if first.holds_out else features_of(splits)
             longest = max(len(rows) for split in splits for rows in split.rows)
             cells = longest * len(settings) * self.network.cells_per_row(splits[0].X)
             n_batches = -(-cells // (CHUNK_CELLS * (1 if device.type == "cpu" else 256)))
             self.valid = Feed(splits, features, -(-longest // n_batches), device)
 
         self.hidden = self.network.widths[:-1]
-        rates = np.array([setting.dropout for setting in settings])
         self.masks = None
         if rates.any() and self.hidden:
             batch_size = self.train.batch_size
@@ -97,6 +103,8 @@ class Job:
         for chunk, batches in self._batches(epoch + len(self.folds[0].history)):
             logits = []
             for index, (batch, rate) in enumerate(zip(batches, rates)):
+                if self.optimizer.whitening and is_due(self.n_steps):
+                    self.optimizer.whitening.refresh(batch[0], batch[2])
                 if watched_step:
                     logits.append(watched_step(chunk.rows[index, 0], rate, batch))
                 elif self.graph:

@@ -12,8 +12,9 @@ from skorch.dataset import Dataset
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from .._columns.frames import read_numbers
 from .._data.device import to_tensor
-from .._data.matrix import as_matrix, row_slices
+from .._data.matrix import row_slices
 from .._problem.loss import loss_of_logits
 from .callbacks import ctrl_c_presses, schedulers, watch_batches
 from .job import Job
@@ -247,7 +248,7 @@ class Net(NeuralNetClassifier):
         if self.held_out_logits_ is not None and X is getattr(self.datasets_[1], "X", None):
             yield self.held_out_logits_.to(device)
             return
-        X = as_matrix(X)
+        X = read_numbers(X)
         for rows in row_slices(X, self.module_.cells_per_row(X)):
             yield self.module_.logits(X[rows]).to(device)
 

@@ -11,6 +11,7 @@ from .._data.device import to_tensor
 from .._modules.network import Network
 from .._problem.penalty import Penalty
 from .plan import Setting
+from .whitening import Whitening
 
 EPS = 1e-8
 BETA2 = 0.999
@@ -20,6 +21,15 @@ SCHEDULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": lambda progress: np.minimum(1, 2 * (1 - progress)),
     "cosine": lambda progress: (1 + np.cos(np.pi * progress)) / 2,
 }
+
+
+def spread_moments(
+    state: dict[str, Any] | None, spread: Callable[[np.ndarray], np.ndarray]
+) -> dict[str, Any] | None:
+    """A saved state for a network that has gained parameters. SGD has no squares."""
+    if state is None:
+        return None
+    return state | {name: spread(state[name]) for name in ("mean", "square") if state[name].size}
 
 
 class MemberOptimizer(torch.optim.Optimizer):
@@ -49,6 +59,9 @@ class MemberOptimizer(torch.optim.Optimizer):
             self.kinks = Penalty(0, *(n if f is None else f for f, n in zip(kinks, neutral)))
         self.rate_factor = self._per_member([setting.rate_factor for setting in settings], 1)
         self.shrinks = bool(self.decoupled.any())
+        self.embedding_decay: Tensor | None = None  # (M, 1, 1, ramps), times the weight decay
+        self.first_parameter = network.unflatten(weights)[0]  # the embedding's, if there is one
+        self.whitening = Whitening(network, self.mean, self.grad) if solver == "whitened" else None
         for parameter, grad in zip(network.parameters(), network.unflatten(self.grad)):
             parameter.grad = grad
         defaults = {"lr": settings[0].lr, "momentum": settings[0].momentum}
@@ -101,6 +114,8 @@ class MemberOptimizer(torch.optim.Optimizer):
             rate, keep = rate * self.trainable, keep**self.trainable
         if self.shrinks:
             weights.mul_(keep)
+        if self.shrinks and self.embedding_decay is not None:
+            self.first_parameter.mul_(keep[:, :1, None, None].clamp(min=0) ** self.embedding_decay)
         if self.rate_factor is not None:
             rate = rate * self.rate_factor
         if self.solver == "sgd":
@@ -109,7 +124,11 @@ class MemberOptimizer(torch.optim.Optimizer):
             self.mean.lerp_(grad, blend)
             self.square.lerp_(grad.mul_(grad), 1 - BETA2)
             divisor = torch.sqrt(self.square, out=grad).add_(divisor)
-            weights.addcmul_(self.mean / divisor, rate)
+            # Only a proximal step needs the divisor again.
+            direction = torch.div(self.mean, divisor, out=None if self.kinks else grad)
+            if self.whitening:
+                self.whitening.apply()
+            weights.addcmul_(direction, rate)
         if self.kinks:
             # The proximal step, in the same metric as the gradient's.
             weights.copy_(self.kinks.prox(weights, -rate / divisor))

@@ -75,6 +75,16 @@ class Split:
     X: Matrix
     targets: Targets
     rows: list[np.ndarray]
+    # (members or 1, all rows, features), to stand in for the scaler's rates, which know the labels.
+    rates: np.ndarray | None = None
+
+
+@dataclass
+class Variety:
+    """How the members of an ensemble differ in their settings."""
+
+    embedding_decay: np.ndarray  # (members, ramps), times the weight decay
+    dropout_shift: np.ndarray  # (members,), from -1 for no dropout to 1 for twice the rate
 
 
 @dataclass
@@ -88,7 +98,13 @@ class Fold:
     # From an earlier Outcome, to go on where it stopped.
     optimizer_state: dict[str, Any] | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
+    variety: Variety | None = None
     is_resumed: bool = False  # whether the network starts from an earlier fit of any kind
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the validation rows are among those that were given for training."""
+        return self.valid is not None and self.valid.targets is self.train.targets
 
 
 @dataclass

@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .matrix import Matrix, row_slices, shift_sparse, to_numpy
-from .targets import Targets
+from .._data.matrix import Matrix, row_slices, shift_sparse, to_numpy
+from .._data.targets import Targets
 
 SAMPLE_CELLS = 2**22
 SAMPLE_ROWS = (2_000, 50_000)
+# No value counts for more of the rows than this, so a sentinel cannot set the centre or the scale.
+MAX_VALUE_SHARE = 0.02
+# Of the columns that are mostly zero, so many of the fullest get robust statistics.
+MAX_ROBUST_SPARSE_COLUMNS = 1024
 
 
 class ColumnSummary(NamedTuple):
@@ -18,6 +22,11 @@ class ColumnSummary(NamedTuple):
     scale: np.ndarray  # 0 for a constant column
     has_missing: np.ndarray  # in some rows, but not in all
     continuous: np.ndarray  # more than two distinct values
+    fill: np.ndarray  # the share of the known values that are not zero
+
+    @property
+    def mostly_zero(self) -> np.ndarray:
+        return self.fill <= 0.5 + 1e-9
 
 
 def sample_rows(targets: Targets, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -30,10 +39,10 @@ def sample_rows(targets: Targets, n_columns: int) -> tuple[np.ndarray, np.ndarra
 
 
 def summarize_columns(X: Matrix, targets: Targets, robust: bool) -> ColumnSummary:
-    """Summarise a sample of the weighted rows, by quartiles if `robust`, else by moments.
+    """Summarise a sample of the weighted rows, by medians if `robust`, else by moments.
 
-    A column that is mostly zero keeps its zeros and is scaled by the size of its other values,
-    so sparse input stays sparse and gives the same result as dense input.
+    A column that is mostly zero is otherwise not centred, and is scaled by the size of its other
+    values. That keeps sparse input sparse, with the same result as dense input.
     """
     rows, weights = sample_rows(targets, X.shape[1])
     summary = _summarize(X, rows, weights, robust)
@@ -62,18 +71,27 @@ def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -
     missing = _map_values(sample, np.isnan)
     known = _map_values(sample, np.nan_to_num) if missing.sum() else sample
     known_weight = weights.sum() - _column_sums(missing, weights)
-    nonzero_weight = _column_sums(known != 0, weights)
+    fill = _column_sums(known != 0, weights) / np.maximum(known_weight, 1e-300)
+    low, high = (to_numpy(extreme(axis=0)) for extreme in (known.min, known.max))
+    n_missing = missing.sum(axis=0)
     center = np.zeros(X.shape[1])
     scale = _spread_about(center, [(known, weights)])
-    filled = np.flatnonzero(nonzero_weight > known_weight * (0.5 + 1e-9))
-    center[filled], scale[filled] = _locate(to_numpy(sample[:, filled]).T, weights, robust)
+    has_missing = (n_missing > 0) & (n_missing < len(rows))
+    continuous = _count_between(known, low, high) > 0
+    summary = ColumnSummary(center, scale, has_missing, continuous, fill)
 
-    low, high = (to_numpy(extreme(axis=0)) for extreme in (known.min, known.max))
-    inner = _count_between(known, low, high)
-    n_missing = missing.sum(axis=0)
-    return ColumnSummary(
-        center, scale, (n_missing > 0) & (n_missing < len(rows)), (inner > 0) & (scale > 0)
-    )
+    located = ~summary.mostly_zero
+    if robust:
+        located[fullest(fill, continuous & ~located, MAX_ROBUST_SPARSE_COLUMNS)] = True
+    columns = np.ascontiguousarray(to_numpy(sample[:, np.flatnonzero(located)]).T)
+    center[located], scale[located] = (_medians if robust else _moments)(columns, weights)
+    return summary._replace(continuous=continuous & (scale > 0))
+
+
+def fullest(fill: np.ndarray, among: np.ndarray, n_columns: int) -> np.ndarray:
+    """The positions of those columns of a mask that have the fewest zeros."""
+    columns = np.flatnonzero(among)
+    return columns[np.argsort(-fill[columns].round(9), kind="stable")[:n_columns]]
 
 
 def _map_values(sample: Any, function: Any) -> Any:
@@ -96,24 +114,34 @@ def _count_between(known: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.bincount(columns[inside], minlength=len(low))
 
 
-def _locate(
-    columns: np.ndarray, weights: np.ndarray, robust: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Centres and scales of (columns, rows), leaving out missing values."""
+def _moments(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Means and standard deviations of (columns, rows), leaving out missing values."""
     shares = ~np.isnan(columns) * weights
     shares /= shares.sum(1, keepdims=True)
     # From the smallest value, so that a constant column's mean is exact.
     lowest = np.nanmin(columns, axis=1, keepdims=True)
-    center = lowest[:, 0] + np.nansum(shares * (columns - lowest), axis=1)
-    quartile_range = np.zeros(len(columns))
-    if robust:
-        order = np.argsort(columns, axis=1)
-        running = np.take_along_axis(shares, order, 1).cumsum(1)
-        ranks = np.column_stack([(running < level - 1e-12).sum(1) for level in (0.25, 0.5, 0.75)])
-        low, center, high = np.take_along_axis(columns, np.take_along_axis(order, ranks, 1), 1).T
-        quartile_range = high - low
-        # Where the quartiles are equal, the values that differ set the scale.
-        shares *= columns != center[:, None]
-        shares /= np.maximum(shares.sum(1, keepdims=True), 1e-300)
-    spread = np.sqrt(np.nansum(shares * (columns - center[:, None]) ** 2, axis=1))
-    return center, np.where(quartile_range > 0, quartile_range, spread)
+    mean = lowest[:, 0] + np.nansum(shares * (columns - lowest), axis=1)
+    return mean, np.sqrt(np.nansum(shares * (columns - mean[:, None]) ** 2, axis=1))
+
+
+def _medians(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and twice the median distance of its other values from that."""
+    center, scale = np.zeros((2, len(columns)))
+    for index, column in enumerate(columns):
+        known = ~np.isnan(column)
+        values, positions = np.unique(column[known], return_inverse=True)
+        totals = np.bincount(positions, weights[known])
+        if len(values) <= 2:
+            center[index], scale[index] = _median(values, totals), np.ptp(values)
+            continue
+        totals = np.minimum(totals, MAX_VALUE_SHARE * totals.sum())
+        center[index] = _median(values, totals)
+        distances = np.abs(values - center[index])
+        others = np.argsort(distances, kind="stable")[1:]
+        scale[index] = 2 * _median(distances[others], totals[others])
+    return center, scale
+
+
+def _median(ascending: np.ndarray, weights: np.ndarray) -> float:
+    running = np.cumsum(weights)
+    return ascending[np.searchsorted(running, running[-1] * (0.5 - 1e-12))]

@@ -1,0 +1,1 @@
+"""Reading and scaling frames, and which feature came from which column."""

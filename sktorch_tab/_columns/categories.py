@@ -1,0 +1,139 @@
+"""Categories as codes, for any number of levels. Code 0 is for levels that training never saw."""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .column import BOOLEANS, Column, as_text
+
+MIN_SLOT_COUNT, MAX_SLOTS = 5, 64
+# Where the slots cannot take all levels, rates serve those below this share of the rows as well.
+MIN_SLOT_SHARE = 0.004
+MIN_ROWS_FOR_RATES = 20
+# Up to this many distinct values lose little as categories, whatever they were meant to be.
+FEW_LEVELS = 20
+# A stream needs many more before it is clear that its values will not come again.
+FEW_LEVELS_IN_A_STREAM = 100_000
+MIN_SHARE_THAT_REPEATS = 0.05
+MIN_CELLS_TO_WARN = 10
+
+_DECIMAL = re.compile(r"[+-]?[0-9]{1,99}(\.[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
+
+
+@dataclass(frozen=True)
+class Category:
+    """Read a column as codes. Level i has code i + 1."""
+
+    kind: ClassVar[str] = "category"
+    source: int
+    levels: list[str] = field(default_factory=list)
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each level's rows
+    slotted: list[int] = field(default_factory=list)  # the codes that have a one-hot slot
+    is_unique: bool = False  # whether values that did not repeat were left out
+    is_also_number: bool = False  # whether the column still counts where a level is unknown
+
+    @property
+    def needs_rates(self) -> bool:
+        """Whether the slots alone would leave some levels that cannot be told apart."""
+        without_slot = np.delete(self.counts, np.array(self.slotted, int) - 1)
+        return len(without_slot) > 1 and without_slot.sum() >= MIN_ROWS_FOR_RATES
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        as_stored = {name: code for code, name in enumerate(self.levels, start=1)}
+        return {level(name): code for name, code in as_stored.items()} | as_stored
+
+    @cached_property
+    def _loose_codes(self) -> dict[str, int]:
+        """Without those that are ambiguous, since such differences then tell levels apart."""
+        names = [_loosely(level(name)) for name in self.levels]
+        uses = Counter(names)
+        return {name: code for code, name in enumerate(names, start=1) if uses[name] == 1}
+
+    def read(self, column: Column) -> np.ndarray:
+        positions, cells = column.distinct()
+        codes = np.array([self._codes.get(cell) or self._match(cell) for cell in cells])
+        depends_on_levels = len(self.levels) > 1 and not (self.is_unique or self.is_also_number)
+        if depends_on_levels and len(positions) >= MIN_CELLS_TO_WARN:
+            is_blank = [not code and not level(as_text(c)) for code, c in zip(codes, cells)]
+            n_rows = np.bincount(positions, minlength=len(cells)) * ~np.array(is_blank)
+            n_unknown = int(n_rows[codes == 0].sum())
+            if n_unknown >= MIN_CELLS_TO_WARN and 2 * n_unknown > n_rows.sum():
+                warn_of_unknown_cells(column.name)
+        return codes[positions]
+
+    def _match(self, cell: Any) -> int:
+        if not (text := as_text(cell)):
+            return self._codes.get("", 0)
+        name = level(text)
+        exact = self._codes.get(text) or self._codes.get(name)
+        return exact or (self._loose_codes.get(_loosely(name), 0) if name else 0)
+
+    def extended(self, column: Column, weights: np.ndarray, is_stream: bool) -> Self:
+        """With the levels of more rows. Known levels keep their codes and slots."""
+        positions, cells = column.distinct()
+        counts = np.array(self.counts)
+        totals: defaultdict[str, float] = defaultdict(float)  # of the new levels
+        n_rows: defaultdict[str, int] = defaultdict(int)
+        for cell, total, n in zip(cells, np.bincount(positions, weights), np.bincount(positions)):
+            name = level(as_text(cell))
+            if code := self._codes.get(name):
+                counts[code - 1] += total
+            else:
+                totals[name] += total
+                n_rows[name] += n
+
+        repeats = np.append(counts > 1, np.array(list(n_rows.values())) > 1)
+        few = FEW_LEVELS_IN_A_STREAM if is_stream else FEW_LEVELS
+        is_unique = len(repeats) > few and repeats.mean() < MIN_SHARE_THAT_REPEATS
+        names = sorted(name for name, n in n_rows.items() if n > 1 or not is_unique)
+        counts = np.append(counts, [totals[name] for name in names])
+        return replace(
+            self,
+            levels=self.levels + names,
+            counts=counts,
+            slotted=self.slotted + self._new_slots(counts),
+            is_unique=bool(is_unique),
+        )
+
+    def _new_slots(self, counts: np.ndarray) -> list[int]:
+        # A column of one value says nothing, so no other value may look different to the network.
+        if len(counts) < 2:
+            return []
+        # In a short table every level is rare, and a few rows are all the evidence there is.
+        threshold = min(MIN_SLOT_COUNT, counts.sum() / 50) - 1e-12
+        if np.count_nonzero(counts >= threshold) > MAX_SLOTS:
+            threshold = max(threshold, MIN_SLOT_SHARE * counts.sum())
+        frequent = np.setdiff1d(np.flatnonzero(counts >= threshold) + 1, self.slotted)
+        by_count = frequent[np.argsort(-counts[frequent - 1], kind="stable")]
+        return sorted(by_count[: max(MAX_SLOTS - len(self.slotted), 0)].tolist())
+
+
+def level(text: str) -> str:
+    """One spelling for a category, so that '1.0' is '1' and composed accents match loose ones."""
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    whole = "." in text and _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else "" if text == "?" else text
+
+
+def _loosely(name: str) -> str:
+    """A level without what a reader changes by guessing its type: case, padding, midnight."""
+    name = BOOLEANS.get(name.lower(), name.lower())
+    if _DECIMAL.fullmatch(name):
+        return str(int(name)) if name.lstrip("+-").isdigit() else f"{float(name):.7g}"
+    return name.removesuffix(" 00:00:00").removesuffix("t00:00:00")
+
+
+def warn_of_unknown_cells(name: Any) -> None:
+    warnings.warn(
+        f"Most cells of column {name!r} have values that training never saw, so the column adds "
+        "nothing to their predictions. Check that it is written as it was in training.",
+        stacklevel=2,
+    )

@@ -1,0 +1,111 @@
+"""Numbers, durations and times of day, typed as such or written as text."""
+
+import datetime
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from .column import BOOLEANS, PLAIN_NUMBERS, Column, as_text, is_marker
+
+_ASCII = str.maketrans(
+    "\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}"
+    "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}",
+    "-'   ",
+)
+_CURRENCY = "(?:R\\$|[$£¥\u20a0-\u20c0])"
+_ORNAMENTED = re.compile(rf"([+-]?) *(?:{_CURRENCY} *)?(.*?) *(?:{_CURRENCY}|%)?")
+_SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '])\d{3}(?:\1\d{3})*(?:[.,]\d+)?")
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+# By decimal mark. With a point, the commas may group digits as in India.
+FORMS = {
+    ".": re.compile(
+        r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}|\d+)(?:\.\d*)?|\.\d+)" + _EXPONENT
+    ),
+    ",": re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?" + _EXPONENT),
+}
+
+
+@dataclass(frozen=True)
+class Number:
+    """Read a column as numbers. Markers such as '?' are missing values, and '5%' is 0.05."""
+
+    kind: ClassVar[str] = "number"
+    source: int
+    decimal: str | None = None  # None if training had no text to show it
+    may_be_code: bool = False  # as a postcode, so that other text is no error but a missing number
+    ignored: str = ""  # characters that are dropped wherever they stand
+
+    def read(self, column: Column) -> Any:
+        values = column.values
+        if column.is_sparse:
+            return values
+        if values.dtype.kind == "m":
+            return pd.TimedeltaIndex(values).total_seconds().to_numpy(np.float64, na_value=np.nan)
+        if not isinstance(values, np.ndarray):
+            if values.dtype.kind in "fiub":
+                return values.to_numpy(np.float64, na_value=np.nan)
+        elif pd.api.types.infer_dtype(values, skipna=False) in PLAIN_NUMBERS:
+            return values.astype(np.float64, copy=False)
+        positions, cells = column.distinct()
+        texts = (cell.strip() for cell in cells if isinstance(cell, str))
+        decimal = self.decimal or decimal_mark(texts, column.name)
+        return np.array([self._number(cell, decimal, column.name) for cell in cells])[positions]
+
+    def _number(self, cell: Any, decimal: str, name: Any) -> float:
+        if isinstance(cell, int | float | Decimal):
+            return float(cell)
+        if isinstance(cell, datetime.timedelta | np.timedelta64):
+            return pd.Timedelta(cell).total_seconds()
+        if isinstance(cell, datetime.time):
+            return 3600.0 * cell.hour + 60 * cell.minute + cell.second
+        if is_marker(text := as_text(cell)):
+            return np.nan
+        kept = text.translate(dict.fromkeys(map(ord, self.ignored))) if self.ignored else text
+        digits = bare(BOOLEANS.get(kept.lower(), kept))
+        if not FORMS[decimal].fullmatch(digits):
+            return np.nan if self.may_be_code else refuse_number(name, text)
+        value = float(digits.replace("," if decimal == "." else ".", "").replace(",", "."))
+        return value / 100 if "%" in text else value
+
+
+def bare(text: str) -> str:
+    """Text without the signs that may stand around a number, or spaces between its thousands."""
+    text = text if text.isascii() else text.translate(_ASCII)
+    if match := _ORNAMENTED.fullmatch(text):
+        text = match[1] + match[2]
+    if text.startswith("(") and text.endswith(")"):
+        return "-" + bare(text[1:-1].strip())
+    spaced = _SPACED_THOUSANDS.fullmatch(text)
+    return text.replace(spaced[1], "") if spaced else text
+
+
+def decimal_mark(texts: Iterable[str], name: Any) -> str:
+    """Tell a decimal point from a decimal comma, or say that the cells allow both."""
+    digits = {text: bare(text) for text in texts}
+    point, comma = ([t for t, d in digits.items() if FORMS[mark].fullmatch(d)] for mark in ".,")
+    if len(point) != len(comma):
+        return "," if len(comma) > len(point) else "."
+    doubtful = [text for text in comma if "," in text and not re.search("[$£]", text)]
+    # Three digits after every point are a fixed format, unless some cells have no point at all.
+    if len(dotted := [text for text in comma if "." in text]) < len(comma):
+        doubtful += dotted
+    if doubtful:
+        raise ValueError(
+            f"Column {name!r} has numbers as text, and the mark in {doubtful[0]!r} "
+            "could mark thousands or decimals. Convert the column to numbers first, with "
+            "thousands= or decimal= in read_csv, or with str.replace and pandas.to_numeric."
+        )
+    return "."
+
+
+def refuse_number(name: Any, text: str) -> NoReturn:
+    raise ValueError(
+        f"Column {name!r} holds numbers, but the cell {text!r} cannot be read as one. Correct "
+        "such cells, or make them missing with pandas.to_numeric(errors='coerce'). If the column "
+        "holds codes, name it in categorical_features."
+    )

@@ -1,0 +1,54 @@
+"""Target rates: each level of a category as its rows' mean label, and its count.
+
+Rows are tallied by fold, and in training a row is described by the other folds alone. So a network
+learns how far to trust a rate that is as new to it as a test row's will be (Micci-Barreca, 2001).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.targets import Targets
+
+N_FOLDS = 5
+# A level's mean is shrunk towards the overall one, as if it had so many more rows of that.
+PRIOR_ROWS = 10.0
+MAX_LABEL_WIDTH = 16
+
+
+def label_vectors(n_classes: int) -> np.ndarray:
+    """Each class as a vector (classes, width). Many classes share a few random directions."""
+    if n_classes > MAX_LABEL_WIDTH:
+        return np.random.default_rng(0).choice([0.0, 1.0], (n_classes, MAX_LABEL_WIDTH))
+    return np.eye(n_classes)[:, 1:] if n_classes == 2 else np.eye(n_classes)
+
+
+def tally(
+    codes: np.ndarray, folds: np.ndarray, targets: Targets, n_codes: int, rows: Any = slice(None)
+) -> np.ndarray:
+    """(folds, codes, 1 + width): the count of some rows, and the sum of their label vectors."""
+    cells = folds[rows] * n_codes + codes[rows]
+    labels, weights = targets.codes[rows], targets.frequencies[rows]
+    vectors = np.insert(label_vectors(len(targets.classes)), 0, 1, axis=1)
+    sums = [np.bincount(cells, part[labels] * weights, N_FOLDS * n_codes) for part in vectors.T]
+    return np.stack(sums, axis=1).reshape(N_FOLDS, n_codes, -1).astype(np.float32)
+
+
+def rates(tallies: np.ndarray) -> np.ndarray:
+    """Features (codes, 1 + width) from tallies of that shape. Code 0 has those of no evidence."""
+    overall = tallies.sum(0, dtype=np.float64)
+    mean = (overall[1:] + 0.5) / (overall[0] + 1)
+    count, sums = tallies[:, :1], tallies[:, 1:]
+    excess = (sums - count * mean) / (count + PRIOR_ROWS) / np.sqrt(mean * (1 - mean))
+    features = np.hstack([np.log1p(count) / 4, np.arcsinh(4 * excess)]).astype(np.float32)
+    features[0] = 0
+    return features
+
+
+def out_of_fold(tallies: np.ndarray, codes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each row's features, from the tallies of the folds that it is not in."""
+    features = np.empty((len(codes), tallies.shape[2]), np.float32)
+    for fold in range(N_FOLDS):
+        rows = folds == fold
+        features[rows] = rates(np.delete(tallies, fold, axis=0).sum(0))[codes[rows]]
+    return features

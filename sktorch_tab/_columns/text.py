@@ -1,0 +1,70 @@
+"""What a column of text holds: categories, or numbers or dates that were saved as text."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from .categories import FEW_LEVELS, Category
+from .column import Column, as_text, is_marker
+from .dates import DEFAULT_PARTS, DatePart, refuse_date
+from .numbers import FORMS, Number, bare, decimal_mark, refuse_number
+
+_DIGITS = re.compile("[0-9]{1,99}")
+_ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d.*)?")
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_ANY_DATE = re.compile(
+    rf"(?:\d{{1,4}}(?:[/. -]\d\d?[/. -]|[/. -]?{_MONTH}[/. -]?)|{_MONTH}\.? \d\d?,? )"
+    r"\d{1,4}(?:,? \d.*)?"
+    r"|(?:\d+ days? )?\d\d?:\d\d(?::[\d.]+)?(?: ?[APap][Mm])?"
+    rf"|{_ISO_DATE.pattern}"
+)
+_NUMBER_WITH_UNIT = re.compile(r"([A-Z]{3}) [+-]?\d[\d.,]*|[+-]?\d[\d.,]* ?([^\d\s.,][^\s.,]{0,7})")
+
+
+def readers_of_text(column: Column, source: int) -> list[Number | DatePart | Category]:
+    positions, cells = column.distinct()
+    every = [as_text(cell) for cell in cells[:-1]]
+    is_value = np.array([not is_marker(text) for text in every], bool)
+    texts = [text for text, keep in zip(every, is_value) if keep]
+    counts = np.bincount(positions, minlength=len(cells))[:-1][is_value]
+    if not texts:
+        return [Category(source)]
+    if all(map(_ISO_DATE.fullmatch, texts)):
+        return [DatePart(source, part) for part in DEFAULT_PARTS]
+    if all(map(_DIGITS.fullmatch, texts)):
+        number = Number(source, ".", may_be_code=_look_like_codes(texts))
+        # A marker explains why numbers became text. Without one they may still be codes.
+        if number.may_be_code or is_value.all():
+            return [number, Category(source, is_also_number=True)]
+        return [number]
+    digits = [bare(text) for text in texts]
+    readable = [np.array([bool(form.fullmatch(d)) for d in digits]) for form in FORMS.values()]
+    if any(mask.all() for mask in readable):
+        return [Number(source, decimal_mark(texts, column.name))]
+    if len(texts) > FEW_LEVELS:
+        _refuse_near_misses(texts, counts, max(readable, key=counts.dot), column.name)
+    return [Category(source)]
+
+
+def _look_like_codes(digits: list[str]) -> bool:
+    widths = set(map(len, digits))
+    is_padded = any(len(text) > 1 and text.startswith("0") for text in digits)
+    return is_padded or (len(widths) == 1 and min(widths) >= 4)
+
+
+def _refuse_near_misses(
+    texts: list[str], counts: np.ndarray, readable: np.ndarray, name: Any
+) -> None:
+    """Stop where categories would silently replace what are mostly numbers or dates."""
+    most = 0.9 * counts.sum()
+    few_other_values = 10 * (~readable).sum() <= readable.sum()
+    if readable.sum() > FEW_LEVELS and (few_other_values or counts @ readable >= most):
+        refuse_number(name, texts[readable.argmin()])
+    measures = [_NUMBER_WITH_UNIT.fullmatch(text) for text in texts]
+    has_unit = np.array([match is not None for match in measures])
+    units = {match[1] or match[2] for match in measures if match}
+    if counts @ has_unit >= most and len(units) <= 3:
+        refuse_number(name, texts[has_unit.argmax()])
+    if counts @ np.array([bool(_ANY_DATE.fullmatch(text)) for text in texts]) >= most:
+        refuse_date(name, next(text for text in texts if not _ISO_DATE.fullmatch(text)))

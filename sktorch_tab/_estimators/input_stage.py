@@ -1,0 +1,166 @@
+"""A network's scaler, as the first rows set it and later ones extend it."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from .._columns.categories import Category
+from .._columns.encoding import categories_of
+from .._columns.rates import N_FOLDS, out_of_fold, rates, tally
+from .._columns.scaling import ColumnSummary, fullest, summarize_columns
+from .._data.matrix import Matrix, row_slices, to_numpy
+from .._modules.scaler import Scaler, squash
+from .._training.plan import Split
+from .gradient import Samples
+from .raw_input import RawInputState
+
+S = TypeVar("S", bound=RawInputState)
+MAX_EMBEDDED_SPARSE_COLUMNS = 128
+
+
+class InputStage(NamedTuple):
+    state: Any
+    scaler: Scaler
+    earlier: dict[int, np.ndarray]  # the tallies that came before these rows
+    n_continuous: int = 0  # the leading features, which an embedding may describe
+
+
+def first_stage(state: S, data: Samples, is_robust: bool) -> InputStage:
+    """Unless `is_robust`, the scaling is plain standardisation."""
+    summary = summarize_columns(data.X, data.targets, is_robust)
+    is_numeric = ~np.isin(np.arange(data.X.shape[1]), data.coded)
+    continuous = is_numeric & summary.continuous & is_robust
+    sparse = fullest(summary.fill, continuous & summary.mostly_zero, MAX_EMBEDDED_SPARSE_COLUMNS)
+    continuous &= ~summary.mostly_zero
+    continuous[sparse] = True
+    numeric = np.concatenate([np.flatnonzero(continuous), np.flatnonzero(is_numeric & ~continuous)])
+    arrays = {name: values[numeric] for name, values in _scaling(summary, is_robust).items()}
+    arrays |= {"numeric": numeric, "flagged": np.flatnonzero(summary.has_missing)}
+    state = replace(state, _unscaled_=numeric[summary.scale[numeric] == 0])
+    return _with_categories(state, data, is_robust, arrays, {})._replace(
+        n_continuous=int(continuous.sum())
+    )
+
+
+def next_stage(state: S, data: Samples, scaler: Scaler, is_stream: bool) -> InputStage:
+    """The scaler with the columns, missing values and levels that it has not met before."""
+    arrays, unscaled = scaler.arrays(), np.setdiff1d(np.asarray(state._unscaled_), data.coded)
+    # An empty column may have turned out to hold categories.
+    is_numeric = ~np.isin(arrays["numeric"], data.coded)
+    arrays |= {name: arrays[name][is_numeric] for name in ("numeric", "center", "scale", "origin")}
+    added = np.setdiff1d(np.arange(data.X.shape[1]), np.append(arrays["numeric"], data.coded))
+    arrays["numeric"] = np.append(arrays["numeric"], added)
+    for name, start in {"center": 0, "scale": 1, "origin": 0}.items():
+        arrays[name] = np.append(arrays[name], np.full(len(added), start))
+    unscaled = np.append(unscaled, added)
+    if len(unscaled):
+        unscaled = _rescale(arrays, data, unscaled, scaler.soft_clip)
+    n_missing = _count_missing(data.X)
+    n_missing[unscaled] %= data.X.shape[0]  # a column that is still empty needs no flag
+    missing = np.setdiff1d(np.flatnonzero(n_missing), arrays["flagged"])
+    arrays["flagged"] = np.append(arrays["flagged"], missing)
+
+    earlier = {}
+    for column, tallies in (state._tallies_ or {}).items():
+        earlier[column] = tallies = np.array(tallies)
+        if not is_stream:
+            # `fit` may be given its last rows again, and those that it holds out must be unseen.
+            codes = _codes(data.X, column)
+            tallies[:, codes[codes < tallies.shape[1]]] = 0
+    state = replace(state, _unscaled_=unscaled)
+    return _with_categories(state, data, scaler.soft_clip, arrays, earlier)
+
+
+def _scaling(summary: ColumnSummary, is_robust: bool) -> dict[str, np.ndarray]:
+    center = summary.center
+    scale = np.where(summary.scale == 0, np.maximum(np.abs(center), 1), summary.scale)
+    at_zero = squash(torch.from_numpy(-center / scale), is_robust).numpy()
+    return {"center": center, "scale": scale, "origin": at_zero * summary.mostly_zero}
+
+
+def _rescale(
+    arrays: dict[str, np.ndarray], data: Samples, columns: np.ndarray, is_robust: bool
+) -> np.ndarray:
+    """Scale those of the `columns` that now vary, and return the others."""
+    summary = summarize_columns(data.X[:, columns], data.targets, is_robust)
+    order = np.argsort(arrays["numeric"])
+    positions = order[np.searchsorted(arrays["numeric"], columns, sorter=order)]
+    # In sorted data a column may vary only from one chunk to the next.
+    step = np.abs(summary.center - arrays["center"][positions]) * (arrays["center"][positions] != 0)
+    summary = summary._replace(
+        scale=np.where(summary.scale > 0, summary.scale, step * (summary.fill > 0))
+    )
+    varies = summary.scale > 0
+    for name, values in _scaling(summary, is_robust).items():
+        is_news = varies | (summary.fill > 0)
+        arrays[name][positions[is_news]] = values[is_news]
+    return columns[~varies]
+
+
+def _count_missing(X: Matrix) -> np.ndarray:
+    if sp.issparse(X):
+        return np.bincount(X.indices[np.isnan(X.data)], minlength=X.shape[1])
+    return np.sum([np.isnan(to_numpy(X[rows])).sum(0) for rows in row_slices(X)], axis=0)
+
+
+def _codes(X: Matrix, column: int) -> np.ndarray:
+    return to_numpy(X[:, [column]])[:, 0].astype(np.int64)
+
+
+def _with_categories(
+    state: S,
+    data: Samples,
+    is_robust: bool,
+    arrays: dict[str, np.ndarray],
+    earlier: dict[int, np.ndarray],
+) -> InputStage:
+    categories = categories_of(state._encoding_)
+    rated = [*earlier, *(i for i, c in categories.items() if c.needs_rates and i not in earlier)]
+    tallies = {}
+    for column in rated:
+        n_codes, folds = len(categories[column].levels) + 1, data.keys % N_FOLDS
+        tallies[column] = tally(_codes(data.X, column), folds, data.targets, n_codes)
+        known = earlier.get(column, tallies[column][:, :0])
+        earlier[column] = np.pad(known, [(0, 0), (0, n_codes - known.shape[1]), (0, 0)])
+        tallies[column] += earlier[column]
+    if categories:
+        arrays = arrays | _category_arrays(categories, tallies)
+    return InputStage(replace(state, _tallies_=tallies), Scaler(is_robust, **arrays), earlier)
+
+
+def _category_arrays(
+    categories: dict[int, Category], tallies: dict[int, np.ndarray]
+) -> dict[str, np.ndarray]:
+    width = next((each.shape[2] for each in tallies.values()), 0)
+    slots, features = [], []
+    for column, category in categories.items():
+        slots.append(np.zeros(len(category.levels) + 1, int))
+        slots[-1][category.slotted] = np.arange(len(category.slotted)) + 1
+        blank = np.zeros((len(slots[-1]), width))
+        features.append(rates(tallies[column].sum(0)) if column in tallies else blank)
+    return {
+        "coded": np.array(list(categories)),
+        "n_codes": np.array([len(each) for each in slots]),
+        "slots": np.concatenate(slots),
+        "n_slots": np.array([len(each.slotted) + 1 for each in categories.values()]),
+        "rated": np.array([list(categories).index(column) for column in tallies]),
+        "rates": np.concatenate(features),
+    }
+
+
+def cross_fitted(split: Split, data: Samples, earlier: dict[int, np.ndarray]) -> Split:
+    """Give each member rates from its own training rows, each row's from the other folds."""
+    if not earlier:
+        return split
+    folds, features = data.keys % N_FOLDS, []
+    distinct = split.rows[:1] if split.rows[0] is split.rows[-1] else split.rows
+    for column, known in earlier.items():
+        codes = _codes(data.X, column)
+        tallies = (
+            known + tally(codes, folds, data.targets, known.shape[1], rows) for rows in distinct
+        )
+        features.append(np.stack([out_of_fold(each, codes, folds) for each in tallies]))
+    return replace(split, rates=np.concatenate(features, axis=2))

@@ -1,0 +1,90 @@
+"""A network's reading of X: raw columns to a checked numeric matrix."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._columns.copies import split_frequencies
+from .._columns.encoding import (
+    Encoding,
+    categories_of,
+    encode,
+    extend_encoding,
+    fit_encoding,
+    sources_of,
+)
+from .._columns.frames import as_table, from_records
+from .._data.matrix import Matrix, comes_from, require_finite
+from .._data.targets import read_targets
+from .batch import FitInput
+from .columns import check_columns, with_columns
+from .gradient import Samples
+from .state import State
+
+
+@dataclass(frozen=True)
+class RawInputState(State):
+    _encoding_: Encoding = None
+    _tallies_: dict[int, np.ndarray] | None = None  # of labels, for each column that has rates
+    _unscaled_: np.ndarray | None = None  # the numeric columns that have not varied yet
+
+
+S = TypeVar("S", bound=RawInputState)
+
+
+def read(model: Any, X: Any) -> Matrix:
+    X = from_records(X, model._names)
+    table = as_table(X)
+    check_columns(model, X, table.shape[1])
+    return _encode(table, model._encoding_, model._names)
+
+
+def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tuple[S, Samples]:
+    if comes_from(data.X, "dask"):
+        raise TypeError(
+            f"{type(model).__name__} does not gather Dask data. Train on one partition at a time:\n"
+            "    for X_part, y_part in zip(X.partitions, y.partitions):\n"
+            "        model.partial_fit(X_part.compute(), y_part.compute(), classes=classes)"
+        )
+    X = from_records(data.X, state.names)
+    table = as_table(X)
+    state = with_columns(model, state, X, table.shape[1])
+    targets = read_targets(
+        data.y, table.shape[0], data.sample_weight, model.class_weight, state.classes_
+    )
+    categorical = _categorical_mask(model.categorical_features, state)
+    encoding = state._encoding_
+    if state.n_iter_ is None:
+        encoding = fit_encoding(table, categorical, targets.frequencies, is_stream)
+    else:
+        encoding = extend_encoding(encoding, table, categorical, targets.frequencies, is_stream)
+    state = replace(state, classes_=targets.classes, _encoding_=encoding)
+    matrix, targets = split_frequencies(_encode(table, encoding, state.names), targets)
+    return state, Samples(matrix, targets, np.array(list(categories_of(encoding)), int))
+
+
+def _encode(table: Any, encoding: Encoding, names: list[str] | None) -> Matrix:
+    matrix = encode(table, encoding)
+    labels: Any = names or range(table.shape[1])
+    if encoding:
+        labels = [labels[source] for source in sources_of(encoding, table.shape[1])]
+    require_finite(matrix, labels, allow_nan=True)
+    return matrix
+
+
+def _categorical_mask(features: Any, state: State) -> np.ndarray:
+    mask = np.zeros(state.n_features_in_, bool)
+    marked = [] if features is None else list(features)
+    if marked and all(isinstance(item, bool | np.bool_) for item in marked):
+        if len(marked) != len(mask):
+            raise ValueError(
+                f"categorical_features has {len(marked)} flags for {len(mask)} columns."
+            )
+        return np.array(marked)
+    positions: dict[Any, int] = {name: i for i, name in enumerate(state.names or ())}
+    positions |= {i: i for i in range(len(mask) if marked else 0)}
+    if unknown := [item for item in marked if item not in positions]:
+        raise ValueError(f"categorical_features names {unknown}, which are not columns of X.")
+    mask[[positions[item] for item in marked]] = True
+    return mask
