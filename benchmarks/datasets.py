@@ -19,14 +19,14 @@ def folder():
     return Path(os.environ["SKTORCH_TAB_DATA"])
 
 
-def accuracy_sets():
-    return sorted(path.stem for path in folder().glob("accuracy/*.parquet"))
+def names(group):
+    return sorted(path.stem for path in folder().glob(f"{group}/*.parquet"))
 
 
-def frame(name, split=None):
+def frame(name, *splits):
     """The raw features and the labels of a data set, or of its 'train' or 'test' rows."""
     table = pd.read_parquet(next(folder().glob(f"*/{name}.parquet")))
-    table = table if split is None else table[table["split"] == split]
+    table = table[table["split"].isin(splits)] if splits else table
     return table.drop(columns=["target", "split"], errors="ignore"), table["target"].to_numpy()
 
 

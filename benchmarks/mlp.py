@@ -1,4 +1,4 @@
-"""The default MLP's accuracy against CatBoost, and the textbook network's speed."""
+"""The MLP on numeric data: tiny fits, the cost of importances, and the textbook network's speed."""
 
 from functools import partial
 from unittest.mock import patch
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from sklearn import neural_network
 from sklearn.metrics import log_loss
-from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from sktorch_tab import LogisticRegression, MLPClassifier
@@ -34,44 +33,6 @@ def textbook(hidden, batch_size, n_epochs, **parameters):
         n_estimators=1, embedding=None, dropout=0, early_stopping=False, lr_schedule="constant",
         **parameters,
     )  # fmt: skip
-
-
-def _quality(model, X, y):
-    proba, truth = model.predict_proba(X), y[:, None] == np.asarray(model.classes_)
-    loss = -np.log(np.clip((proba * truth).sum(1), 1e-7, 1)).mean()
-    return loss, 1 - truth[np.arange(len(y)), proba.argmax(1)].mean()
-
-
-def _catboost_frame(X):
-    text = X.select_dtypes(exclude=["number", "bool"]).columns
-    return X.fillna(dict.fromkeys(text, "missing")), list(text)
-
-
-def accuracy(names=None):
-    """Every model at its defaults. Ours is the mean of three seeds."""
-    from catboost import CatBoostClassifier
-
-    columns = ["Log loss", "Log loss / CatBoost's", "Error / CatBoost's", "Fit, s"]
-    columns += ["Fit / scikit-learn MLP's", "Fit / CatBoost's"]
-    table = Table("Default MLP", "Data", *columns)
-    for name in names or datasets.accuracy_sets():
-        (X, y), (X_test, y_test) = datasets.frame(name, "train"), datasets.frame(name, "test")
-        runs = []
-        for seed in range(3):
-            seconds, model = best_time(
-                partial(MLPClassifier(random_state=seed).fit, X, y), budget=0
-            )
-            runs.append((seconds, *_quality(model, X_test, y_test)))
-        seconds, loss, error = np.mean(runs, axis=0)
-        peer = make_pipeline(datasets.preprocessing(), neural_network.MLPClassifier(random_state=0))
-        peer_seconds = best_time(partial(peer.fit, X, y), budget=0)[0]
-        filled, text = _catboost_frame(X)
-        boosted = CatBoostClassifier(verbose=0, cat_features=text, allow_writing_files=False)
-        boosted_seconds = best_time(partial(boosted.fit, filled, y), budget=0)[0]
-        boosted_loss, boosted_error = _quality(boosted, _catboost_frame(X_test)[0], y_test)
-        ratios = (loss / boosted_loss, error / boosted_error)
-        table.add(name, loss, *ratios, seconds, seconds / peer_seconds, seconds / boosted_seconds)
-    table.summarize(*columns[1:])
 
 
 def tiny():

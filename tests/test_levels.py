@@ -6,6 +6,8 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -184,3 +186,10 @@ def test_new_features_leave_the_model_as_it_was(rng):
     # Known levels get rates only once they come again, and unknown ones have no weight yet.
     assert_allclose(model.predict_proba(X), before, atol=1e-6)
     assert model.module_.scaler.n_rates
+
+
+def test_a_stream_of_single_sparse_rows_stays_sparse(rng):
+    X = sp.random_array((60, 2000), density=0.005, format="csr", rng=rng)
+    model = stream((X[[row]], [row % 2 == 0]) for row in range(60))
+    features = model.module_.scaler.features(X, torch.float32)
+    assert features.nnz <= X.nnz + 60 * X[[0]].nnz  # only the first row's columns are centred

@@ -12,7 +12,7 @@ from .._columns.encoding import categories_of
 from .._columns.rates import N_FOLDS, out_of_fold, rates, tally
 from .._columns.scaling import ColumnSummary, fullest, summarize_columns
 from .._data.matrix import Matrix, row_slices, to_numpy
-from .._modules.scaler import Scaler, squash
+from .._modules.scaler import Scaler, squash, stays_sparse
 from .._training.plan import Split
 from .gradient import Samples
 from .raw_input import RawInputState
@@ -47,20 +47,23 @@ def first_stage(state: S, data: Samples, is_robust: bool) -> InputStage:
 
 def next_stage(state: S, data: Samples, scaler: Scaler, is_stream: bool) -> InputStage:
     """The scaler with the columns, missing values and levels that it has not met before."""
-    arrays, unscaled = scaler.arrays(), np.setdiff1d(np.asarray(state._unscaled_), data.coded)
-    # An empty column may have turned out to hold categories.
-    is_numeric = ~np.isin(arrays["numeric"], data.coded)
-    arrays |= {name: arrays[name][is_numeric] for name in ("numeric", "center", "scale", "origin")}
-    added = np.setdiff1d(np.arange(data.X.shape[1]), np.append(arrays["numeric"], data.coded))
-    arrays["numeric"] = np.append(arrays["numeric"], added)
+    arrays, columns = scaler.arrays(), np.arange(data.X.shape[1])
+    # An empty column may have turned out to hold categories, or dates with their several parts.
+    is_numeric, is_new = np.ones((2, len(columns)), bool)
+    is_numeric[data.coded], is_new[arrays["numeric"]] = False, False
+    kept, added = is_numeric[arrays["numeric"]], columns[is_numeric & is_new]
     for name, start in {"center": 0, "scale": 1, "origin": 0}.items():
-        arrays[name] = np.append(arrays[name], np.full(len(added), start))
-    unscaled = np.append(unscaled, added)
-    if len(unscaled):
-        unscaled = _rescale(arrays, data, unscaled, scaler.soft_clip)
-    n_missing = _count_missing(data.X)
-    n_missing[unscaled] %= data.X.shape[0]  # a column that is still empty needs no flag
-    missing = np.setdiff1d(np.flatnonzero(n_missing), arrays["flagged"])
+        arrays[name] = np.append(arrays[name][kept], np.full(len(added), start))
+    arrays["numeric"] = np.append(arrays["numeric"][kept], added)
+
+    is_unscaled = is_numeric & (
+        is_new | np.isin(columns, np.asarray(state._unscaled_), kind="table")
+    )
+    n_missing, n_nonzero = _count_cells(data.X)
+    if len(shown := columns[is_unscaled & (n_nonzero > n_missing)]):
+        is_unscaled[shown] = ~_rescale(arrays, data, shown, scaler.soft_clip)
+    is_empty = is_unscaled & (n_missing == data.X.shape[0])
+    missing = np.setdiff1d(columns[(n_missing > 0) & ~is_empty], arrays["flagged"])
     arrays["flagged"] = np.append(arrays["flagged"], missing)
 
     earlier = {}
@@ -70,7 +73,7 @@ def next_stage(state: S, data: Samples, scaler: Scaler, is_stream: bool) -> Inpu
             # `fit` may be given its last rows again, and those that it holds out must be unseen.
             codes = _codes(data.X, column)
             tallies[:, codes[codes < tallies.shape[1]]] = 0
-    state = replace(state, _unscaled_=unscaled)
+    state = replace(state, _unscaled_=columns[is_unscaled])
     return _with_categories(state, data, scaler.soft_clip, arrays, earlier)
 
 
@@ -84,26 +87,31 @@ def _scaling(summary: ColumnSummary, is_robust: bool) -> dict[str, np.ndarray]:
 def _rescale(
     arrays: dict[str, np.ndarray], data: Samples, columns: np.ndarray, is_robust: bool
 ) -> np.ndarray:
-    """Scale those of the `columns` that now vary, and return the others."""
+    """Scale `columns` that had one value so far by these rows, and tell which of them vary."""
     summary = summarize_columns(data.X[:, columns], data.targets, is_robust)
-    order = np.argsort(arrays["numeric"])
-    positions = order[np.searchsorted(arrays["numeric"], columns, sorter=order)]
+    positions = np.empty(data.X.shape[1], int)
+    positions[arrays["numeric"]] = np.arange(len(arrays["numeric"]))
+    positions = positions[columns]
     # In sorted data a column may vary only from one chunk to the next.
-    step = np.abs(summary.center - arrays["center"][positions]) * (arrays["center"][positions] != 0)
-    summary = summary._replace(
-        scale=np.where(summary.scale > 0, summary.scale, step * (summary.fill > 0))
-    )
-    varies = summary.scale > 0
+    before = arrays["center"][positions]
+    step = np.abs(summary.center - before) * (before != 0)
+    if stays_sparse(data.X):
+        # However full it is in a short chunk, a column that had only zeros must keep them.
+        step = np.where(before == 0, np.abs(summary.center), step)
+        summary = summary._replace(fill=summary.fill * (before != 0))
+    summary = summary._replace(scale=np.where(summary.scale > 0, summary.scale, step))
     for name, values in _scaling(summary, is_robust).items():
-        is_news = varies | (summary.fill > 0)
-        arrays[name][positions[is_news]] = values[is_news]
-    return columns[~varies]
+        arrays[name][positions] = values
+    return summary.scale > 0
 
 
-def _count_missing(X: Matrix) -> np.ndarray:
+def _count_cells(X: Matrix) -> np.ndarray:
+    """Each column's number of NaN, and of cells that are not zero, which those are among."""
     if sp.issparse(X):
-        return np.bincount(X.indices[np.isnan(X.data)], minlength=X.shape[1])
-    return np.sum([np.isnan(to_numpy(X[rows])).sum(0) for rows in row_slices(X)], axis=0)
+        masks = np.isnan(X.data), X.data != 0
+        return np.array([np.bincount(X.indices[mask], minlength=X.shape[1]) for mask in masks])
+    blocks = (to_numpy(X[rows]) for rows in row_slices(X))
+    return np.sum([[np.isnan(each).sum(0), (each != 0).sum(0)] for each in blocks], axis=0)
 
 
 def _codes(X: Matrix, column: int) -> np.ndarray:

@@ -135,18 +135,16 @@ class Network(nn.Module):
         pieces = flat.split([math.prod(shape) for shape in shapes], dim=1)
         return [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes)]
 
-    def _empty_twin(self, scaler: Scaler) -> Self:
-        twin = type(self).__new__(type(self))
-        Network.__init__(twin, scaler, 0, self.layout)
-        return twin
-
-    def with_weights(self, flat: Tensor, ramps: Sequence[Tensor] | None = None) -> Self:
+    def with_weights(
+        self, flat: Tensor, ramps: Sequence[Tensor] | None = None, scaler: Scaler | None = None
+    ) -> Self:
         """The same kind of network over views of (M, P), for any number of members.
 
-        It shares this one's scaler and, unless `ramps` are given, its embedding's ramps.
+        It shares this one's scaler and its embedding's ramps, unless others are given.
         """
-        twin = self._empty_twin(self.scaler.beside(flat.device))
-        for parameter, view in zip(twin.parameters(), self.unflatten(flat)):
+        twin = type(self).__new__(type(self))
+        Network.__init__(twin, (scaler or self.scaler).beside(flat.device), 0, self.layout)
+        for parameter, view in zip(twin.parameters(), twin.unflatten(flat)):
             parameter.data = view
         if twin.embedding:
             twin.embedding.slope, twin.embedding.offset = (r.to(flat) for r in ramps or self.ramps)
@@ -157,8 +155,11 @@ class Network(nn.Module):
 
         Also returns the function that lays (M, P) values out for the new network.
         """
-        twin, n_functions = self._empty_twin(scaler), self.embedding.width if self.embedding else 0
-        kept = pd.Index(self.scaler.feature_keys()).get_indexer(scaler.feature_keys())
+        old_keys, keys = self.scaler.feature_keys(), scaler.feature_keys()
+        if np.array_equal(old_keys, keys):
+            return self.with_weights(self.flat_weights(), scaler=scaler), np.asarray
+        n_functions = self.embedding.width if self.embedding else 0
+        kept = pd.Index(old_keys).get_indexer(keys)
         inputs = np.append(np.arange(n_functions), np.where(kept < 0, -1, n_functions + kept))
         # Where each new parameter comes from, counting from 1, so that 0 can stand for none.
         parts = self.unflatten(torch.arange(1, self.n_parameters + 1, device="cpu")[None])
@@ -173,7 +174,7 @@ class Network(nn.Module):
             return np.insert(values, 0, 0, axis=1).take(origins, axis=1)
 
         weights = torch.from_numpy(spread(to_numpy(self.flat_weights())))
-        return twin.with_weights(weights, self.ramps), spread
+        return self.with_weights(weights, scaler=scaler), spread
 
     @property
     def ramps(self) -> list[Tensor]:
