@@ -131,3 +131,8 @@ def test_a_row_has_the_same_probabilities_alone_and_among_many(n_classes, precis
         torch.set_float32_matmul_precision("highest")
     assert_allclose(few, some[:40], rtol=0, atol=1e-12)
     assert_allclose(many[:-1], some, rtol=0, atol=1e-6)
+
+
+def test_a_sentinel_does_not_hide_a_rare_flag(rng):
+    x = rng.choice([0, 1, -999], 4000, p=[0.69, 0.01, 0.3])
+    assert make("mlp").fit(x[:, None], x == 1).score(x[:, None], x == 1) == 1

@@ -376,3 +376,28 @@ def test_mostly_unknown_cells_are_named_at_predict(customers):
     for name, other in [("plan", {"plan": "plan: " + X["plan"]}), ("late", {"late": "text"})]:
         with pytest.warns(UserWarning, match=f"Most cells of column '{name}'"):
             model.predict(X.assign(**{"late": None} | other))
+
+
+@pytest.mark.parametrize("library", [pa.table, pl.DataFrame])
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([True, None, False] * 20),
+        pa.array(["a", None, "b"] * 20).dictionary_encode(),
+        pa.array([2**60, None, 2**61] * 20),
+        pa.array([100, None, 200] * 20, pa.duration("ns")),
+    ],
+    ids=["boolean", "dictionary", "integer", "duration"],
+)
+def test_arrow_nulls_are_missing_alone_and_in_a_batch(library, column):
+    X = library({"a": column})
+    model = make("mlp").fit(X, np.arange(60) % 3)
+    assert len(pd.unique(model._read(X)[:, 0])) == 3
+    assert_array_equal(model._read(X[:3]), model._read(X)[:3])
+
+
+def test_codes_may_have_a_few_strays_but_not_another_form():
+    prices = [str(price) for price in range(1000, 1100)]
+    assert np.isnan(read(prices, ["K1A", *prices])[:, 0]).sum() == 1
+    with pytest.raises(ValueError, match="'1000 EUR' cannot be read"):
+        read(prices, [f"{price} EUR" for price in prices])

@@ -153,6 +153,7 @@ def test_rows_that_come_again_do_not_see_their_own_labels(method, rng):
 LATE_COLUMNS = {
     "text": (None, lambda high, x: np.where(high, "gold", "tin")),
     "numbers": (np.nan, lambda high, x: 1e6 + x),
+    "numbers after markers": ("N/A", lambda high, x: x),
     "numbers as text": (None, lambda high, x: [f"${1000 + 100 * v:,.2f}" for v in x]),
     "dates": (None, lambda high, x: pd.Timestamp("2024-01-01") + pd.to_timedelta(x * 50, "D")),
     "a constant that varies": (5e8, lambda high, x: 5e8 + x),
@@ -193,3 +194,31 @@ def test_a_stream_of_single_sparse_rows_stays_sparse(rng):
     model = stream((X[[row]], [row % 2 == 0]) for row in range(60))
     features = model.module_.scaler.features(X, torch.float32)
     assert features.nnz <= X.nnz + 60 * X[[0]].nnz  # only the first row's columns are centred
+
+
+@pytest.mark.filterwarnings("ignore:.*[cC]olumn 'shop'")
+@pytest.mark.parametrize("balance", ["class_weight", "sample_weight", "oversampling"])
+@pytest.mark.parametrize("n_shops", [1500, 10**9])
+def test_balancing_does_not_let_a_level_betray_its_label(balance, n_shops, rng):
+    X = pd.DataFrame(rng.normal(size=(5000, 4))).add_prefix("x")
+    y = (2 * X["x0"] + rng.logistic(size=5000) > 4.3).to_numpy()
+    X["shop"] = [f"s{each}" for each in rng.integers(0, n_shops, 5000)]
+    rows, weights = np.arange(1000), np.where(y[:1000], 15, 1)
+    model = make("mlp", class_weight="balanced" if balance == "class_weight" else None)
+    rows = rows.repeat(weights) if balance == "oversampling" else rows
+    model.fit(X.iloc[rows], y[rows], weights if balance == "sample_weight" else None)
+    assert model.predict(X[1000:])[y[1000:]].mean() > 0.6
+
+
+def test_a_repeated_table_of_one_category_is_not_overfitted(rng):
+    X, y, _ = shops(rng, 6000, 1500)
+    rows = np.tile(np.arange(3000), 3)
+    model = make("mlp", batch_size=128).fit(X.iloc[rows], y[rows])
+    assert log_loss(y[3000:], model.predict_proba(X[3000:])) < 0.67
+
+
+def test_text_may_follow_a_chunk_of_numbers_alone(rng):
+    x = rng.normal(size=500)
+    later = pd.DataFrame({"x": x[::-1], "late": np.where(x > 0, "gold", "tin")})
+    model = stream([(later.assign(late=np.nan), x > 0), *[(later, x > 0)] * 5])
+    assert model.score(later, x > 0) == 1

@@ -113,5 +113,12 @@ def test_format_1_reads_its_columns_as_it_did():
         assert_allclose(loaded.predict_proba(odd_columns()[0]), expected, atol=1e-9)
 
 
+def test_format_1_of_plain_numbers():
+    model, expected = pickle.loads((STORED / "plain_numbers.pkl").read_bytes())
+    X, y = wine(raw=False)
+    assert_allclose(model.predict_proba(X), expected, atol=1e-9)
+    assert model.partial_fit(X, y).score(X, y) > 0.6
+
+
 def test_the_current_format_has_stored_models():
     assert len(list(STORED.glob(f"format_{base.FORMAT_VERSION}/*.pkl"))) == 5

@@ -3,14 +3,14 @@
 import re
 import unicodedata
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .column import BOOLEANS, Column, as_text
+from .column import BOOLEANS, FEW_CELLS, Column, as_text
 
 MIN_SLOT_COUNT, MAX_SLOTS = 5, 64
 # Where the slots cannot take all levels, rates serve those below this share of the rows as well.
@@ -21,7 +21,6 @@ FEW_LEVELS = 20
 # A stream needs many more before it is clear that its values will not come again.
 FEW_LEVELS_IN_A_STREAM = 100_000
 MIN_SHARE_THAT_REPEATS = 0.05
-MIN_CELLS_TO_WARN = 10
 
 _DECIMAL = re.compile(r"[+-]?[0-9]{1,99}(\.[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
@@ -34,7 +33,7 @@ class Category:
     kind: ClassVar[str] = "category"
     source: int
     levels: list[str] = field(default_factory=list)
-    counts: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each level's rows
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of observations
     slotted: list[int] = field(default_factory=list)  # the codes that have a one-hot slot
     is_unique: bool = False  # whether values that did not repeat were left out
     is_also_number: bool = False  # whether the column still counts where a level is unknown
@@ -61,11 +60,11 @@ class Category:
         positions, cells = column.distinct()
         codes = np.array([self._codes.get(cell) or self._match(cell) for cell in cells])
         depends_on_levels = len(self.levels) > 1 and not (self.is_unique or self.is_also_number)
-        if depends_on_levels and len(positions) >= MIN_CELLS_TO_WARN:
+        if depends_on_levels and len(positions) >= FEW_CELLS:
             is_blank = [not code and not level(as_text(c)) for code, c in zip(codes, cells)]
             n_rows = np.bincount(positions, minlength=len(cells)) * ~np.array(is_blank)
             n_unknown = int(n_rows[codes == 0].sum())
-            if n_unknown >= MIN_CELLS_TO_WARN and 2 * n_unknown > n_rows.sum():
+            if n_unknown >= FEW_CELLS and 2 * n_unknown > n_rows.sum():
                 warn_of_unknown_cells(column.name)
         return codes[positions]
 
@@ -76,39 +75,36 @@ class Category:
         exact = self._codes.get(text) or self._codes.get(name)
         return exact or (self._loose_codes.get(_loosely(name), 0) if name else 0)
 
-    def extended(self, column: Column, weights: np.ndarray, is_stream: bool) -> Self:
-        """With the levels of more rows. Known levels keep their codes and slots."""
+    def with_levels(self, column: Column, is_stream: bool) -> Self:
+        """With the levels of more rows, yet uncounted. Known levels keep their codes."""
         positions, cells = column.distinct()
-        counts = np.array(self.counts)
-        totals: defaultdict[str, float] = defaultdict(float)  # of the new levels
-        n_rows: defaultdict[str, int] = defaultdict(int)
-        for cell, total, n in zip(cells, np.bincount(positions, weights), np.bincount(positions)):
-            name = level(as_text(cell))
-            if code := self._codes.get(name):
-                counts[code - 1] += total
-            else:
-                totals[name] += total
+        n_rows: Counter[str] = Counter()
+        for cell, n in zip(cells, np.bincount(positions).tolist()):
+            if (name := level(as_text(cell))) not in self._codes:
                 n_rows[name] += n
-
-        repeats = np.append(counts > 1, np.array(list(n_rows.values())) > 1)
+        repeats = np.append(self.counts, list(n_rows.values())) > 1
         few = FEW_LEVELS_IN_A_STREAM if is_stream else FEW_LEVELS
-        is_unique = len(repeats) > few and repeats.mean() < MIN_SHARE_THAT_REPEATS
+        is_unique = bool(len(repeats) > few and repeats.mean() < MIN_SHARE_THAT_REPEATS)
         names = sorted(name for name, n in n_rows.items() if n > 1 or not is_unique)
-        counts = np.append(counts, [totals[name] for name in names])
+        counts = np.append(self.counts, np.zeros(len(names)))
+        return replace(self, levels=self.levels + names, counts=counts, is_unique=is_unique)
+
+    def with_counts(self, codes: np.ndarray) -> Self:
+        """Count more observations, and give slots to the levels that have become frequent.
+
+        Weights and copies must not count: they often follow the label, which a slot would betray.
+        """
+        counts = self.counts + np.bincount(codes, minlength=len(self.levels) + 1)[1:]
         return replace(
-            self,
-            levels=self.levels + names,
-            counts=counts,
-            slotted=self.slotted + self._new_slots(counts),
-            is_unique=bool(is_unique),
+            self, counts=counts, slotted=self.slotted + self._new_slots(counts, len(codes))
         )
 
-    def _new_slots(self, counts: np.ndarray) -> list[int]:
+    def _new_slots(self, counts: np.ndarray, n_rows: int) -> list[int]:
         # A column of one value says nothing, so no other value may look different to the network.
         if len(counts) < 2:
             return []
         # In a short table every level is rare, and a few rows are all the evidence there is.
-        threshold = min(MIN_SLOT_COUNT, counts.sum() / 50) - 1e-12
+        threshold = min(MIN_SLOT_COUNT, max(counts.sum(), n_rows) / 50)
         if np.count_nonzero(counts >= threshold) > MAX_SLOTS:
             threshold = max(threshold, MIN_SLOT_SHARE * counts.sum())
         frequent = np.setdiff1d(np.flatnonzero(counts >= threshold) + 1, self.slotted)

@@ -7,8 +7,9 @@ import pandas as pd
 
 MISSING_MARKERS = frozenset(
     {"", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n", "na", "n/a", "n.a.", "nan"}
-    | {"<na>", "#n/a", "none", "null", "nil", "missing", "unknown"}
+    | {"<na>", "#n/a", "none", "null", "nil", "missing", "unknown", "nat"}
 )
+FEW_CELLS = 10  # too few odd ones to show that a column is written in another way
 BOOLEANS = {"true": "1", "false": "0"}
 # What pandas calls the contents of a column of objects.
 PLAIN_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")

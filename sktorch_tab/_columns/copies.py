@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from .._data.device import device_of, to_tensor
-from .._data.matrix import Matrix, row_slices, to_numpy
+from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._data.targets import Targets
 
 N_PAIRS = 2000
-MAX_PARTS = 20
+MIN_CASES = 100
+MAX_PARTS = 20  # of one row of a frequency table
 GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the usual multiplier, as a signed integer
 # Rows are too coarse to be copies if chance alone would give each so many equals.
 MAX_EQUAL_BY_CHANCE = 3.0
@@ -39,9 +40,23 @@ def row_keys(X: Matrix, targets: Targets, coded: np.ndarray) -> np.ndarray:
     are_apart = (sizes > max(MAX_GROUP_SHARE * len(rows), 1))[groups]
     if not _are_copies(X, rows, groups, targets.codes[rows], coded):
         are_apart[:] = True
-    positions = torch.from_numpy(np.flatnonzero(are_apart) + 1)
-    hashes[rows[are_apart]] += _scramble(positions).numpy()
+    if are_apart.any():
+        cases = groups * len(targets.classes) + targets.codes[rows]
+        observations = _observations(pd.factorize(cases)[0])[are_apart]
+        hashes[rows[are_apart]] += _scramble(torch.from_numpy(observations + 1)).numpy()
     return hashes
+
+
+def _observations(cases: np.ndarray) -> np.ndarray:
+    """Number rows that are separate observations, unless the whole table has been repeated.
+
+    That shows as a common factor in the counts of all `cases`, where those are many and uneven.
+    """
+    counts = np.bincount(cases)
+    factor = np.gcd.reduce(counts)
+    if factor == 1 or len(counts) < MIN_CASES or len(np.unique(counts)) < 3:
+        return np.arange(len(cases))
+    return np.argsort(np.argsort(cases, kind="stable")) // factor
 
 
 def split_frequencies(X: Matrix, targets: Targets) -> tuple[Matrix, Targets]:
@@ -90,7 +105,7 @@ def _are_copies(
     log_chances = np.log(np.maximum(_agreement(X, rows), 1 / len(rows)))
     if log_chances.sum() > np.log(MAX_EQUAL_BY_CHANCE / len(rows)):
         return False
-    pairs = [_n_pairs(to_numpy(X[:, [column]])[rows, 0].astype(np.int64)) for column in coded]
+    pairs = [_n_pairs(codes_in(X, column)[rows]) for column in coded]
     if not pairs or min(pairs) > 2 * _n_pairs(groups):
         return True
     log_chance_within = log_chances.sum() - log_chances[coded[np.argmin(pairs)]]

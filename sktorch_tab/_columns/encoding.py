@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._data.matrix import Matrix
-from .categories import MIN_CELLS_TO_WARN, Category, warn_of_unknown_cells
-from .column import Column
+from .._data.matrix import Matrix, codes_in
+from .categories import Category, warn_of_unknown_cells
+from .column import FEW_CELLS, Column, as_text, is_marker
 from .dates import DEFAULT_PARTS, PARTS, DatePart, Times, read_times, zone_of
-from .frames import cells_of, columns_of, has_numeric_dtypes, read_numbers, stack
+from .frames import cells_of, columns_of, has_numeric_dtypes, is_frame, read_numbers, stack
 from .numbers import Number
 from .text import readers_of_text
 
@@ -25,7 +25,7 @@ class Empty:
     source: int
 
     def read(self, column: Column) -> np.ndarray:
-        if np.count_nonzero(pd.notna(column.values)) >= MIN_CELLS_TO_WARN:
+        if np.count_nonzero(pd.notna(column.values)) >= FEW_CELLS and not _is_blank(column):
             warn_of_unknown_cells(column.name)
         return np.full(len(column.values), np.nan)
 
@@ -37,19 +37,22 @@ Encoding: TypeAlias = list[Reader] | None
 
 
 def fit_encoding(
-    table: Any, categorical: np.ndarray, weights: np.ndarray, is_stream: bool
+    table: Any, categorical: np.ndarray, rows: np.ndarray, is_stream: bool
 ) -> Encoding:
-    """Learn how to read each column, from rows that count `weights` times each."""
+    """Learn from some of a table's `rows` how to read each column."""
     if has_numeric_dtypes(table) and not categorical.any():
-        return None
+        # read_csv gives floats for a chunk in which a column of text is empty.
+        may_get_text = is_stream and is_frame(table) and any(map(_is_blank, columns_of(table)))
+        if not may_get_text:
+            return None
     if sp.issparse(table):
         raise ValueError("categorical_features cannot be used with sparse X; one-hot encode it.")
     empty: list[Reader] = [Empty(source) for source in range(table.shape[1])]
-    return extend_encoding(empty, table, categorical, weights, is_stream)
+    return extend_encoding(empty, table, categorical, rows, is_stream)
 
 
 def extend_encoding(
-    encoding: Encoding, table: Any, categorical: np.ndarray, weights: np.ndarray, is_stream: bool
+    encoding: Encoding, table: Any, categorical: np.ndarray, rows: np.ndarray, is_stream: bool
 ) -> Encoding:
     """Add what more rows show: new levels, and the kind of a column that was empty so far.
 
@@ -61,17 +64,17 @@ def extend_encoding(
     if encoding is None:
         return None
     columns = columns_of(table)
-    if not weights.all():
-        columns = [Column(name, values[weights > 0]) for name, values in columns]
+    if len(rows) < table.shape[0]:
+        columns = [Column(name, values[rows]) for name, values in columns]
     kept: list[Reader] = []
     added: list[Reader] = []
     for reader in encoding:
         source, column = reader.source, columns[reader.source]
-        found = (
-            _readers(column, source, categorical[source]) if reader.kind == "empty" else [reader]
-        )
+        found: list[Reader] = [reader]
+        if isinstance(reader, Empty) and not _is_blank(column, counts_markers=is_stream):
+            found = _readers(column, source, categorical[source])
         if isinstance(last := found[-1], Category):
-            found[-1] = last = last.extended(column, weights[weights > 0], is_stream)
+            found[-1] = last = last.with_levels(column, is_stream)
             if last.is_unique and not last.is_also_number:
                 _warn_of_unique_values(column.name, len(last.levels))
         kept.append(found[0])
@@ -79,9 +82,13 @@ def extend_encoding(
     return kept + added
 
 
+def _is_blank(column: Column, counts_markers: bool = True) -> bool:
+    if counts_markers and column.kind == "text":
+        return all(is_marker(as_text(cell)) for cell in column.distinct()[1])
+    return not column.is_sparse and bool(pd.isna(column.values).all())
+
+
 def _readers(column: Column, source: int, is_categorical: bool) -> list[Reader]:
-    if not column.is_sparse and pd.isna(column.values).all():
-        return [Empty(source)]
     kind = "category" if is_categorical else column.kind
     if kind == "text":
         return [*readers_of_text(column, source)]
@@ -114,6 +121,14 @@ def encode(table: Any, encoding: Encoding) -> Matrix:
             times[reader.source] = read_times(column, reader.zone)
         matrix.append(PARTS[reader.part](times[reader.source]))
     return stack(matrix)
+
+
+def count_levels(encoding: list[Reader], X: Matrix, rows: np.ndarray) -> list[Reader]:
+    """Count some `rows` of the encoded matrix towards the slots of their levels."""
+    return [
+        each.with_counts(codes_in(X, index)[rows]) if isinstance(each, Category) else each
+        for index, each in enumerate(encoding)
+    ]
 
 
 def all_readers(encoding: Encoding, n_columns: int) -> list[Reader]:

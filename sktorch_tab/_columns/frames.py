@@ -80,13 +80,19 @@ def columns_of(table: Any) -> list[Column]:
 
 def cells_of(table: Any) -> list[Column]:
     """`columns_of`, for a reader that knows each column's kind and needs no types."""
-    if table.shape[0] > FEW_ROWS or not is_frame(table):
-        return columns_of(table)
-    if isinstance(table, pd.DataFrame):
+    is_short = table.shape[0] <= FEW_ROWS
+    if is_short and isinstance(table, pd.DataFrame):
         cells = table.to_numpy(object)
-    else:
+    # Python's own durations would lose their nanoseconds.
+    elif (
+        is_short
+        and is_frame(table)
+        and nw.Duration not in (frame := nw.from_native(table)).schema.dtypes()
+    ):
         cells = np.empty(table.shape, object)
-        cells[:] = nw.from_native(table).rows()
+        cells[:] = frame.rows()
+    else:
+        return columns_of(table)
     return [Column(*each) for each in zip(column_names(table) or (), cells.T)]
 
 
@@ -104,8 +110,10 @@ def _narwhals_column(series: nw.Series) -> Column:
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return Column(series.name, pd.array(utc).tz_localize("UTC").tz_convert(dtype.time_zone))
-    is_coded = dtype in (nw.Categorical, nw.Enum)
-    values = pd.Series(series.to_numpy(), dtype="category" if is_coded else None)
+    values = pd.Series(series.to_numpy())
+    if dtype in (nw.Categorical, nw.Enum):
+        # Arrow's dictionaries give a level in place of a null.
+        values = values.mask(series.is_null().to_numpy()).astype("category")
     return _pandas_column(series.name, values)
 
 
@@ -117,7 +125,9 @@ def read_numbers(X: Any) -> Matrix:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
             return table.to_numpy(np.result_type(*dtypes))
     elif has_numeric_dtypes(table):
-        return nw.from_native(table).to_numpy() if is_frame(table) else table
+        matrix = nw.from_native(table).to_numpy() if is_frame(table) else table
+        if matrix.dtype != object:  # which booleans with nulls are
+            return matrix
     return stack([_plain_numbers(column) for column in columns_of(table)])
 
 

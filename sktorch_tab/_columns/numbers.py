@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 import pandas as pd
 
-from .column import BOOLEANS, PLAIN_NUMBERS, Column, as_text, is_marker
+from .column import BOOLEANS, FEW_CELLS, PLAIN_NUMBERS, Column, as_text, is_marker
 
 _ASCII = str.maketrans(
     "\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -37,7 +37,8 @@ class Number:
     kind: ClassVar[str] = "number"
     source: int
     decimal: str | None = None  # None if training had no text to show it
-    may_be_code: bool = False  # as a postcode, so that other text is no error but a missing number
+    # Among codes such as postcodes, up to this share of other text is no error, but missing.
+    max_unread: float = 0.0
     ignored: str = ""  # characters that are dropped wherever they stand
 
     def read(self, column: Column) -> Any:
@@ -54,9 +55,15 @@ class Number:
         positions, cells = column.distinct()
         texts = (cell.strip() for cell in cells if isinstance(cell, str))
         decimal = self.decimal or decimal_mark(texts, column.name)
-        return np.array([self._number(cell, decimal, column.name) for cell in cells])[positions]
+        numbers = [self._number(cell, decimal) for cell in cells]
+        if None in numbers:
+            is_unread = np.array([number is None for number in numbers])
+            allowed = self.max_unread and max(self.max_unread * len(positions), FEW_CELLS)
+            if np.count_nonzero(is_unread[positions]) > allowed:
+                refuse_number(column.name, as_text(cells[is_unread.argmax()]))
+        return np.array(numbers, np.float64)[positions]
 
-    def _number(self, cell: Any, decimal: str, name: Any) -> float:
+    def _number(self, cell: Any, decimal: str) -> float | None:
         if isinstance(cell, int | float | Decimal):
             return float(cell)
         if isinstance(cell, datetime.timedelta | np.timedelta64):
@@ -68,7 +75,7 @@ class Number:
         kept = text.translate(dict.fromkeys(map(ord, self.ignored))) if self.ignored else text
         digits = bare(BOOLEANS.get(kept.lower(), kept))
         if not FORMS[decimal].fullmatch(digits):
-            return np.nan if self.may_be_code else refuse_number(name, text)
+            return None
         value = float(digits.replace("," if decimal == "." else ".", "").replace(",", "."))
         return value / 100 if "%" in text else value
 

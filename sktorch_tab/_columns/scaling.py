@@ -77,7 +77,8 @@ def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -
     center = np.zeros(X.shape[1])
     scale = _spread_about(center, [(known, weights)])
     has_missing = (n_missing > 0) & (n_missing < len(rows))
-    continuous = _count_between(known, low, high) > 0
+    has_inner_zeros = (low < 0) & (high > 0) & (fill < 1 - 1e-9)
+    continuous = (_count_between(known, low, high) > 0) | has_inner_zeros
     summary = ColumnSummary(center, scale, has_missing, continuous, fill)
 
     located = ~summary.mostly_zero
@@ -138,7 +139,9 @@ def _medians(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
         center[index] = _median(values, totals)
         distances = np.abs(values - center[index])
         others = np.argsort(distances, kind="stable")[1:]
-        scale[index] = 2 * _median(distances[others], totals[others])
+        # The plain median of the distinct values keeps even a rare flag apart from a sentinel.
+        by_value = distances[others[(len(others) - 1) // 2]]
+        scale[index] = 2 * min(_median(distances[others], totals[others]), by_value)
     return center, scale
 
 

@@ -33,11 +33,11 @@ def readers_of_text(column: Column, source: int) -> list[Number | DatePart | Cat
     if all(map(_ISO_DATE.fullmatch, texts)):
         return [DatePart(source, part) for part in DEFAULT_PARTS]
     if all(map(_DIGITS.fullmatch, texts)):
-        number = Number(source, ".", may_be_code=_look_like_codes(texts))
+        category = Category(source, is_also_number=True)
+        if _look_like_codes(texts):
+            return [Number(source, ".", max_unread=0.5), category]
         # A marker explains why numbers became text. Without one they may still be codes.
-        if number.may_be_code or is_value.all():
-            return [number, Category(source, is_also_number=True)]
-        return [number]
+        return [Number(source, "."), category] if is_value.all() else [Number(source, ".")]
     digits = [bare(text) for text in texts]
     readable = [np.array([bool(form.fullmatch(d)) for d in digits]) for form in FORMS.values()]
     if any(mask.all() for mask in readable):

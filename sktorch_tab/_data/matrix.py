@@ -106,6 +106,10 @@ def to_numpy(X: Any) -> np.ndarray:
     return X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else np.asarray(X)
 
 
+def codes_in(X: Matrix, column: int) -> np.ndarray:
+    return to_numpy(X[:, [column]])[:, 0].astype(np.int64)
+
+
 def require_finite(X: Matrix, names: Any, allow_nan: bool = False) -> None:
     """Raise an error that names the first column with an infinity or a NaN."""
     for rows in row_slices(X):

@@ -35,6 +35,12 @@ class Samples:
     def keys(self) -> np.ndarray:
         return row_keys(self.X, self.targets, self.coded)
 
+    @property
+    def originals(self) -> np.ndarray:
+        """The rows that count, without their copies."""
+        rows = self.targets.weighted_rows
+        return rows[~pd.Index(self.keys[rows]).duplicated()]
+
     @cached_property
     def evidence(self) -> np.ndarray:
         """Row weights that add up to Kish's effective sample size: copies are no more evidence."""

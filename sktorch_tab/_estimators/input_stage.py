@@ -11,7 +11,7 @@ from .._columns.categories import Category
 from .._columns.encoding import categories_of
 from .._columns.rates import N_FOLDS, out_of_fold, rates, tally
 from .._columns.scaling import ColumnSummary, fullest, summarize_columns
-from .._data.matrix import Matrix, row_slices, to_numpy
+from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._modules.scaler import Scaler, squash, stays_sparse
 from .._training.plan import Split
 from .gradient import Samples
@@ -45,7 +45,7 @@ def first_stage(state: S, data: Samples, is_robust: bool) -> InputStage:
     )
 
 
-def next_stage(state: S, data: Samples, scaler: Scaler, is_stream: bool) -> InputStage:
+def next_stage(state: S, data: Samples, scaler: Scaler) -> InputStage:
     """The scaler with the columns, missing values and levels that it has not met before."""
     arrays, columns = scaler.arrays(), np.arange(data.X.shape[1])
     # An empty column may have turned out to hold categories, or dates with their several parts.
@@ -66,15 +66,8 @@ def next_stage(state: S, data: Samples, scaler: Scaler, is_stream: bool) -> Inpu
     missing = np.setdiff1d(columns[(n_missing > 0) & ~is_empty], arrays["flagged"])
     arrays["flagged"] = np.append(arrays["flagged"], missing)
 
-    earlier = {}
-    for column, tallies in (state._tallies_ or {}).items():
-        earlier[column] = tallies = np.array(tallies)
-        if not is_stream:
-            # `fit` may be given its last rows again, and those that it holds out must be unseen.
-            codes = _codes(data.X, column)
-            tallies[:, codes[codes < tallies.shape[1]]] = 0
     state = replace(state, _unscaled_=columns[is_unscaled])
-    return _with_categories(state, data, scaler.soft_clip, arrays, earlier)
+    return _with_categories(state, data, scaler.soft_clip, arrays, dict(state._tallies_ or {}))
 
 
 def _scaling(summary: ColumnSummary, is_robust: bool) -> dict[str, np.ndarray]:
@@ -114,10 +107,6 @@ def _count_cells(X: Matrix) -> np.ndarray:
     return np.sum([[np.isnan(each).sum(0), (each != 0).sum(0)] for each in blocks], axis=0)
 
 
-def _codes(X: Matrix, column: int) -> np.ndarray:
-    return to_numpy(X[:, [column]])[:, 0].astype(np.int64)
-
-
 def _with_categories(
     state: S,
     data: Samples,
@@ -130,7 +119,7 @@ def _with_categories(
     tallies = {}
     for column in rated:
         n_codes, folds = len(categories[column].levels) + 1, data.keys % N_FOLDS
-        tallies[column] = tally(_codes(data.X, column), folds, data.targets, n_codes)
+        tallies[column] = tally(codes_in(data.X, column), folds, data.targets, n_codes)
         known = earlier.get(column, tallies[column][:, :0])
         earlier[column] = np.pad(known, [(0, 0), (0, n_codes - known.shape[1]), (0, 0)])
         tallies[column] += earlier[column]
@@ -166,7 +155,7 @@ def cross_fitted(split: Split, data: Samples, earlier: dict[int, np.ndarray]) ->
     folds, features = data.keys % N_FOLDS, []
     distinct = split.rows[:1] if split.rows[0] is split.rows[-1] else split.rows
     for column, known in earlier.items():
-        codes = _codes(data.X, column)
+        codes = codes_in(data.X, column)
         tallies = (
             known + tally(codes, folds, data.targets, known.shape[1], rows) for rows in distinct
         )

@@ -38,5 +38,5 @@ def _reader(entry: dict[str, Any]) -> dict[str, Any]:
         return entry | {"counts": np.full(len(codes), float(MIN_SLOT_COUNT)), "slotted": codes}
     if entry["kind"] == "empty":
         # Numbers in such a column were read, and a later chunk may have trained on them.
-        return entry | {"kind": "number", "decimal": ".", "may_be_code": True}
+        return entry | {"kind": "number", "decimal": ".", "max_unread": 1.0}
     return entry | {"ignored": _SPACING} if "decimal" in entry else entry

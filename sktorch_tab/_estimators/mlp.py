@@ -293,7 +293,7 @@ class MLPClassifier(Classifier):
         if state["_format_version"] == 1 and "module_" in state:
             state = network_from_format_1(state)
         super().__setstate__(state)
-        if "_encoding_" in state:
+        if state.get("_encoding_"):
             self._encoding_ = [restore_reader(stored) for stored in state["_encoding_"]]
         if "module_" in state:
             with own_torch_modes():

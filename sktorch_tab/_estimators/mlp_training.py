@@ -41,7 +41,7 @@ def prepare(
     widths, is_embedded = _widths(model, data), model.embedding is not None
     if previous := state.module_:
         _require_same_shape(model, previous, widths)
-        stage, layout = next_stage(state, data, previous.scaler, partial), previous.layout
+        stage, layout = next_stage(state, data, previous.scaler), previous.layout
     else:
         stage = first_stage(state, data, is_robust=is_embedded)
         embedding = recipe.embedding_shape(stage.n_continuous)
@@ -124,7 +124,7 @@ def adopt(prepared: Prepared, outcome: Outcome, explain: bool) -> NetworkState:
         importance, directions = column_effects(network, train.X, train.targets, sources, budget)
         # A larger postcode is not more of anything.
         numbers = [reader for reader in state._encoding_ or () if isinstance(reader, Number)]
-        directions[:, [reader.source for reader in numbers if reader.may_be_code]] = np.nan
+        directions[:, [reader.source for reader in numbers if reader.max_unread]] = np.nan
         shares = importance / (importance.sum() or 1)
         state = replace(state, feature_importances_=shares, feature_directions_=directions)
     # In float64 a row gets the same probabilities alone as in a batch.

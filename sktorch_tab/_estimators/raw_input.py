@@ -9,6 +9,7 @@ from .._columns.copies import split_frequencies
 from .._columns.encoding import (
     Encoding,
     categories_of,
+    count_levels,
     encode,
     extend_encoding,
     fit_encoding,
@@ -56,12 +57,14 @@ def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tupl
     categorical = _categorical_mask(model.categorical_features, state)
     encoding = state._encoding_
     if state.n_iter_ is None:
-        encoding = fit_encoding(table, categorical, targets.frequencies, is_stream)
+        encoding = fit_encoding(table, categorical, targets.weighted_rows, is_stream)
     else:
-        encoding = extend_encoding(encoding, table, categorical, targets.frequencies, is_stream)
-    state = replace(state, classes_=targets.classes, _encoding_=encoding)
+        encoding = extend_encoding(encoding, table, categorical, targets.weighted_rows, is_stream)
     matrix, targets = split_frequencies(_encode(table, encoding, state.names), targets)
-    return state, Samples(matrix, targets, np.array(list(categories_of(encoding)), int))
+    samples = Samples(matrix, targets, np.array(list(categories_of(encoding)), int))
+    if encoding and len(samples.coded):
+        encoding = count_levels(encoding, matrix, samples.originals)
+    return replace(state, classes_=targets.classes, _encoding_=encoding), samples
 
 
 def _encode(table: Any, encoding: Encoding, names: list[str] | None) -> Matrix:
