@@ -11,14 +11,14 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, roc_auc_score
 
-from sktorch_tab import BatchedGridSearchCV
+from sktorch_tab import BatchedGridSearchCV, MLPClassifier
 from sktorch_tab._columns.rates import N_FOLDS, PRIOR_ROWS, out_of_fold, rates, tally
 from sktorch_tab._data.device import own_torch_modes
 from sktorch_tab._data.targets import read_targets
 from sktorch_tab._estimators.batch import FitInput
 from sktorch_tab._estimators.mlp_training import NetworkState
 
-from .helpers import make
+from .helpers import linear_data, make
 
 
 def shops(rng, n_rows, n_shops, effect=2.0):
@@ -222,3 +222,12 @@ def test_text_may_follow_a_chunk_of_numbers_alone(rng):
     later = pd.DataFrame({"x": x[::-1], "late": np.where(x > 0, "gold", "tin")})
     model = stream([(later.assign(late=np.nan), x > 0), *[(later, x > 0)] * 5])
     assert model.score(later, x > 0) == 1
+
+
+@pytest.mark.parametrize("n_rows", [1, 30, 300])
+def test_a_small_chunk_does_not_undo_a_fit(n_rows):
+    X, y = linear_data(4000, 20, 3)
+    model = MLPClassifier(n_estimators=2, random_state=0).fit(X[300:2000], y[300:2000])
+    before = log_loss(y[2000:], model.predict_proba(X[2000:]))
+    model.partial_fit(X[:n_rows], y[:n_rows])
+    assert log_loss(y[2000:], model.predict_proba(X[2000:])) < 1.05 * before

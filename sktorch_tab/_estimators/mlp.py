@@ -227,7 +227,8 @@ class MLPClassifier(Classifier):
         """Train for one epoch on a chunk of rows, at a constant learning rate.
 
         A column takes its scale from the first chunk in which it varies. Levels, missing values
-        and the contents of an empty column may come in any chunk.
+        and the contents of an empty column may come in any chunk. After a default `fit`, the rate
+        is scaled by the square of the share that the chunks have of all rows seen.
 
         Parameters
         ----------
@@ -259,7 +260,7 @@ class MLPClassifier(Classifier):
         return mlp_training.prepare(self, state, given, partial, n_models)
 
     def _setting(self, prepared: Prepared) -> Setting:
-        return mlp_training.setting(self, prepared.plan.solver)
+        return mlp_training.setting(self, prepared)
 
     def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
         return mlp_training.adopt(prepared, outcome, explain)

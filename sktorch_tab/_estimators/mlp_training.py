@@ -31,6 +31,9 @@ class NetworkState(RawInputState):
     module_: Network | None = None
     feature_importances_: np.ndarray | None = None
     feature_directions_: np.ndarray | None = None
+    # After a whitened fit, its rows, and those of the chunks since.
+    _n_fit_rows_: int | None = None
+    _n_chunk_rows_: int | None = None
 
 
 def prepare(
@@ -48,9 +51,9 @@ def prepare(
         layout = Layout(widths, model.activation, embedding, is_gated=is_embedded)
     state = stage.state
 
-    fraction = model.validation_fraction
+    fraction, n_rows = model.validation_fraction, len(data.targets.weighted_rows)
     if fraction == "auto":
-        fraction = recipe.validation_fraction(len(data.targets.weighted_rows))
+        fraction = recipe.validation_fraction(n_rows)
     stops_early = model.early_stopping
     if stops_early == "auto":
         stops_early = not partial and (valid is not None or recipe.can_hold_out(data, fraction))
@@ -69,6 +72,10 @@ def prepare(
     fold = make_fold(state, network, splits, plan, partial)
     if plan.solver == "whitened":
         fold.variety = recipe.variety(network, data.evidence.sum())
+    if partial:
+        state = replace(state, _n_chunk_rows_=(state._n_chunk_rows_ or 0) + n_rows)
+    else:
+        state = replace(state, _n_fit_rows_=n_rows if fold.variety else None, _n_chunk_rows_=None)
     return Prepared(state, fold, plan)
 
 
@@ -108,11 +115,17 @@ def _plan(
     return plan_training(model, state, data.X, size, solver, batch, n_epochs, partial, n_models)
 
 
-def setting(model: Any, solver: str) -> Setting:
+def setting(model: Any, prepared: Prepared) -> Setting:
+    state, solver = prepared.state, prepared.plan.solver
     decay = recipe.WEIGHT_DECAY[solver] if model.weight_decay is None else model.weight_decay
+    # Steps at the full rate would undo a fit, so chunks go by their share of all the rows seen.
+    # It is squared, because Adam's steps are also far larger than the fit's whitened ones.
+    n_rows = state._n_chunk_rows_
+    share = (n_rows / (n_rows + (state._n_fit_rows_ or 0))) ** 2 if n_rows else 1.0
+    result = Setting(model.lr, model.momentum, dropout=model.dropout, rate_factor=share)
     if solver in ("whitened", "adamw"):
-        return Setting(model.lr, model.momentum, weight_decay=decay, dropout=model.dropout)
-    return Setting(model.lr, model.momentum, penalty=Penalty(l2=decay), dropout=model.dropout)
+        return replace(result, weight_decay=share * decay)
+    return replace(result, penalty=Penalty(l2=decay))
 
 
 def adopt(prepared: Prepared, outcome: Outcome, explain: bool) -> NetworkState:

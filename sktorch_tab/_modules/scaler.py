@@ -12,7 +12,6 @@ from .._data.device import to_tensor
 from .._data.matrix import Matrix, shift_sparse, to_numpy
 
 SOFT_CLIP = 3.0
-_SOFT_CLIP = torch.tensor(SOFT_CLIP, dtype=torch.float64, device="cpu")
 # Keeps a wild value from overflowing float32 further on.
 HARD_CLIP = 1e12
 # Above this many columns, batches of sparse input stay sparse.
@@ -32,7 +31,9 @@ def cells_left_out(X: Matrix) -> int:
 
 def squash(scaled: Tensor, soft_clip: bool) -> Tensor:
     scaled = scaled.nan_to_num_(0.0).clamp_(-HARD_CLIP, HARD_CLIP)
-    return scaled.div_(torch.hypot(scaled, _SOFT_CLIP)).mul_(_SOFT_CLIP) if soft_clip else scaled
+    if not soft_clip:
+        return scaled
+    return scaled.div_(torch.hypot(scaled, scaled.new_full((), SOFT_CLIP))).mul_(SOFT_CLIP)
 
 
 class Scaler(nn.Module):
