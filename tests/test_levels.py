@@ -157,6 +157,7 @@ LATE_COLUMNS = {
     "numbers as text": (None, lambda high, x: [f"${1000 + 100 * v:,.2f}" for v in x]),
     "dates": (None, lambda high, x: pd.Timestamp("2024-01-01") + pd.to_timedelta(x * 50, "D")),
     "a constant that varies": (5e8, lambda high, x: 5e8 + x),
+    "beside a sentinel": ([0.0, -999.0] * 250, lambda high, x: np.where(x > 2, -999, x)),
     "missing values": ("noise", lambda high, x: np.where(high, np.nan, 0.0)),
 }
 

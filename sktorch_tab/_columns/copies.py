@@ -17,8 +17,8 @@ from .._data.device import device_of, to_tensor
 from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._data.targets import Targets
 
-N_PAIRS = 2000
-MIN_CASES = 100
+N_PAIRS = 2000  # of random rows, to measure how often a column agrees by chance
+MIN_CASES = 100  # for a common factor in their counts to be no accident
 MAX_PARTS = 20  # of one row of a frequency table
 GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the usual multiplier, as a signed integer
 # Rows are too coarse to be copies if chance alone would give each so many equals.

@@ -83,6 +83,7 @@ def extend_encoding(
 
 
 def _is_blank(column: Column, counts_markers: bool = True) -> bool:
+    """Whether all cells are missing. Only a stream may yet show what markers stand among."""
     if counts_markers and column.kind == "text":
         return all(is_marker(as_text(cell)) for cell in column.distinct()[1])
     return not column.is_sparse and bool(pd.isna(column.values).all())
@@ -146,9 +147,8 @@ def categories_of(encoding: Encoding) -> dict[int, Category]:
 
 
 def store_reader(reader: Reader) -> dict[str, Any]:
-    return {"kind": reader.kind} | {
-        each.name: getattr(reader, each.name) for each in fields(reader)
-    }
+    values = {each.name: getattr(reader, each.name) for each in fields(reader)}
+    return {"kind": reader.kind, **values}
 
 
 def restore_reader(stored: dict[str, Any]) -> Reader:

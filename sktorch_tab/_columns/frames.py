@@ -80,19 +80,15 @@ def columns_of(table: Any) -> list[Column]:
 
 def cells_of(table: Any) -> list[Column]:
     """`columns_of`, for a reader that knows each column's kind and needs no types."""
-    is_short = table.shape[0] <= FEW_ROWS
-    if is_short and isinstance(table, pd.DataFrame):
+    if table.shape[0] > FEW_ROWS or not is_frame(table):
+        return columns_of(table)
+    if isinstance(table, pd.DataFrame):
         cells = table.to_numpy(object)
-    # Python's own durations would lose their nanoseconds.
-    elif (
-        is_short
-        and is_frame(table)
-        and nw.Duration not in (frame := nw.from_native(table)).schema.dtypes()
-    ):
+    elif nw.Duration in (frame := nw.from_native(table)).schema.dtypes():
+        return columns_of(table)  # Python's own durations would lose their nanoseconds
+    else:
         cells = np.empty(table.shape, object)
         cells[:] = frame.rows()
-    else:
-        return columns_of(table)
     return [Column(*each) for each in zip(column_names(table) or (), cells.T)]
 
 

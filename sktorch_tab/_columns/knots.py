@@ -62,11 +62,9 @@ def threshold_ramps(
         near = _near_counts(below, best, left[members, best], right[members, best])
         is_sharp = _chi_squared(*near) > least
         first = starts[best[is_sharp]]
-        middle, gap = (
-            (distinct[first] + distinct[first - 1]) / 2,
-            distinct[first] - distinct[first - 1],
-        )
-        ramps[is_sharp, ramp] = middle[:, None] + np.outer(gap.clip(STEEPEST), [-0.5, 0.5])
+        before, after = distinct[first - 1], distinct[first]
+        middle, half_width = (before + after) / 2, (after - before).clip(STEEPEST) / 2
+        ramps[is_sharp, ramp] = np.c_[middle - half_width, middle + half_width]
         cut = best[:, None]
         low = np.where(edges >= cut, np.maximum(low, cut), low)
         high = np.where(edges <= cut, np.minimum(high, cut), high)

@@ -19,6 +19,8 @@ from .raw_input import RawInputState
 
 S = TypeVar("S", bound=RawInputState)
 MAX_EMBEDDED_SPARSE_COLUMNS = 128
+# A scale that a chunk of so many rows shows to be so many times too large was a sentinel's.
+MIN_ROWS_TO_RESCALE, SENTINEL_RATIO = 20, 100
 
 
 class InputStage(NamedTuple):
@@ -45,7 +47,7 @@ def first_stage(state: S, data: Samples, is_robust: bool) -> InputStage:
     )
 
 
-def next_stage(state: S, data: Samples, scaler: Scaler) -> InputStage:
+def next_stage(state: S, data: Samples, scaler: Scaler, n_embedded: int) -> InputStage:
     """The scaler with the columns, missing values and levels that it has not met before."""
     arrays, columns = scaler.arrays(), np.arange(data.X.shape[1])
     # An empty column may have turned out to hold categories, or dates with their several parts.
@@ -59,6 +61,8 @@ def next_stage(state: S, data: Samples, scaler: Scaler) -> InputStage:
     is_unscaled = is_numeric & (
         is_new | np.isin(columns, np.asarray(state._unscaled_), kind="table")
     )
+    if scaler.soft_clip and data.X.shape[0] >= MIN_ROWS_TO_RESCALE:
+        is_unscaled[_scaled_by_sentinels(arrays, data, n_embedded)] = True
     n_missing, n_nonzero = _count_cells(data.X)
     if len(shown := columns[is_unscaled & (n_nonzero > n_missing)]):
         is_unscaled[shown] = ~_rescale(arrays, data, shown, scaler.soft_clip)
@@ -75,6 +79,20 @@ def _scaling(summary: ColumnSummary, is_robust: bool) -> dict[str, np.ndarray]:
     scale = np.where(summary.scale == 0, np.maximum(np.abs(center), 1), summary.scale)
     at_zero = squash(torch.from_numpy(-center / scale), is_robust).numpy()
     return {"center": center, "scale": scale, "origin": at_zero * summary.mostly_zero}
+
+
+def _scaled_by_sentinels(
+    arrays: dict[str, np.ndarray], data: Samples, n_embedded: int
+) -> np.ndarray:
+    """Columns that first had two values, far apart, and now show that one was a sentinel."""
+    suspects = n_embedded + np.flatnonzero(arrays["scale"][n_embedded:] > SENTINEL_RATIO / 2)
+    columns = arrays["numeric"][suspects]
+    if not len(columns):
+        return columns
+    summary = summarize_columns(data.X[:, columns], data.targets, robust=True)
+    return columns[
+        summary.continuous & (SENTINEL_RATIO * summary.scale < arrays["scale"][suspects])
+    ]
 
 
 def _rescale(

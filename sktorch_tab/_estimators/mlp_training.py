@@ -44,7 +44,8 @@ def prepare(
     widths, is_embedded = _widths(model, data), model.embedding is not None
     if previous := state.module_:
         _require_same_shape(model, previous, widths)
-        stage, layout = next_stage(state, data, previous.scaler), previous.layout
+        layout = previous.layout
+        stage = next_stage(state, data, previous.scaler, (layout.embedding or [0])[0])
     else:
         stage = first_stage(state, data, is_robust=is_embedded)
         embedding = recipe.embedding_shape(stage.n_continuous)

@@ -165,9 +165,8 @@ class Network(nn.Module):
         parts = self.unflatten(torch.arange(1, self.n_parameters + 1, device="cpu")[None])
         for index, (name, _) in enumerate(self.named_parameters()):
             if name in ("layers.0.weight", "layers.0.gate"):
-                parts[index] = nn.functional.pad(parts[index], (0, 1))[
-                    ..., torch.from_numpy(inputs)
-                ]
+                padded = nn.functional.pad(parts[index], (0, 1))
+                parts[index] = padded[..., torch.from_numpy(inputs)]
         origins = torch.cat([part.flatten() for part in parts]).numpy()
 
         def spread(values: np.ndarray) -> np.ndarray:

@@ -42,9 +42,9 @@ class Whitening:
                 self.buffers[depth] = mean, step
             else:
                 self.scaled.append((step, STEP_SIZE))
-        gate = steps["layers.0.gate"]
-        if (factor := gate.shape[2] / INPUTS_PER_GATE_STEP) > 1:
-            self.scaled.append((gate, min(factor, MAX_GATE_STEP)))
+        factor = network.linears[0].weight.shape[2] / INPUTS_PER_GATE_STEP
+        if network.layout.is_gated and factor > 1:
+            self.scaled.append((steps["layers.0.gate"], min(factor, MAX_GATE_STEP)))
         self.moments = {
             depth: mean.new_zeros(len(mean), mean.shape[2], mean.shape[2])
             for depth, (mean, _) in self.buffers.items()
