@@ -24,6 +24,7 @@ from sktorch_tab._training import feed, job, whitening
 from sktorch_tab._training.dropout import DropoutMasks
 from sktorch_tab._training.graph import GraphedStep
 from sktorch_tab._training.holdout import hold_out
+from sktorch_tab._training.optimizer import BETA2
 
 from .helpers import TEXTBOOK, linear_data, make, objective, trained_models
 
@@ -66,6 +67,21 @@ def test_whitening_solves_with_the_weighted_moments_of_the_input(rng):
     expected = np.linalg.solve(moments, momentum[0, :15].numpy().reshape(3, 5).T).T.ravel()
     assert_allclose(direction[0, :15], whitening.STEP_SIZE * expected / np.mean(expected**2) ** 0.5)
     assert_array_equal(direction[0, 15:], momentum[0, 15:])
+
+
+@pytest.mark.parametrize(
+    ("solver", "size"), [("auto", whitening.STEP_SIZE * (1 - BETA2) ** 0.5), ("adamw", 1)]
+)
+def test_only_the_default_solver_whitens_the_hidden_layers(solver, size):
+    options = {"max_iter": 1, "batch_size": -1, "early_stopping": False, "weight_decay": 0}
+    start, end = (
+        make("mlp", hidden_layer_sizes=(8, 8), solver=solver, lr=lr, **options)
+        .fit(*linear_data())
+        .module_.layers
+        for lr in (1e-12, 0.01)
+    )
+    steps = [(b.weight - a.weight).square().mean().sqrt().item() for a, b in zip(start, end)]
+    assert_allclose(steps[1:], [0.01 * size, 0.01], rtol=0.01)
 
 
 class RecordsStart(Callback):

@@ -51,7 +51,7 @@ def has_numeric_dtypes(X: Any) -> bool:
         return all(dtype.kind in "fiub" for dtype in set(X.dtypes.tolist()))
     if is_frame(X):
         dtypes = nw.from_native(X).schema.dtypes()
-        return all(t.is_float() or t.is_integer() or t.is_boolean() for t in dtypes)
+        return all(t.is_float() or t.is_integer() or t == nw.Boolean for t in dtypes)
     if isinstance(X, np.ndarray):
         return X.dtype.kind in "fiubc"
     return sp.issparse(X) or isinstance(X, torch.Tensor)
