@@ -16,7 +16,7 @@ DAMPING = 0.01
 MEMORY = 0.9  # of the second moments, from one refresh to the next
 REFRESH_STEPS, EARLY_REFRESHES = 20, (0, 4, 12)
 # The root mean square of a step, where Adam's would be up to 1. The rate also holds Adam's bias
-# correction, sqrt(1 - beta2^t), which here is a warm-up: the steps reach half this size by step 300.
+# correction, sqrt(1 - beta2^t), which acts as a warm-up: by step 300 they have half this size.
 STEP_SIZE = 0.1
 # A layer with more inputs keeps Adam's direction, since the product would outlast the layer itself.
 MAX_INPUTS = 512
