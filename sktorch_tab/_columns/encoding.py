@@ -83,7 +83,7 @@ def extend_encoding(
 
 
 def _is_blank(column: Column, counts_markers: bool = True) -> bool:
-    """Whether all cells are missing. Only a stream may yet show what markers stand among."""
+    """Whether all cells are missing, or with `counts_markers` also text such as 'N/A'."""
     if counts_markers and column.kind == "text":
         return all(is_marker(as_text(cell)) for cell in column.distinct()[1])
     return not column.is_sparse and bool(pd.isna(column.values).all())

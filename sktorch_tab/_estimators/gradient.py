@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._columns.copies import row_keys
+from .._columns.rates import N_FOLDS
 from .._data.device import choose_device, own_torch_modes, require_memory
 from .._data.matrix import Matrix
 from .._data.targets import Targets, encode_labels, read_targets
@@ -34,6 +35,10 @@ class Samples:
     @cached_property
     def keys(self) -> np.ndarray:
         return row_keys(self.X, self.targets, self.coded)
+
+    @cached_property
+    def rate_folds(self) -> np.ndarray:
+        return self.keys % N_FOLDS
 
     @property
     def originals(self) -> np.ndarray:

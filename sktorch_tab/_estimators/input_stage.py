@@ -9,7 +9,7 @@ import torch
 
 from .._columns.categories import Category
 from .._columns.encoding import categories_of
-from .._columns.rates import N_FOLDS, out_of_fold, rates, tally
+from .._columns.rates import out_of_fold, rates, tally
 from .._columns.scaling import ColumnSummary, fullest, summarize_columns
 from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._modules.scaler import Scaler, squash, stays_sparse
@@ -71,7 +71,7 @@ def next_stage(state: S, data: Samples, scaler: Scaler, n_embedded: int) -> Inpu
     arrays["flagged"] = np.append(arrays["flagged"], missing)
 
     state = replace(state, _unscaled_=columns[is_unscaled])
-    return _with_categories(state, data, scaler.soft_clip, arrays, dict(state._tallies_ or {}))
+    return _with_categories(state, data, scaler.soft_clip, arrays, state._tallies_ or {})
 
 
 def _scaling(summary: ColumnSummary, is_robust: bool) -> dict[str, np.ndarray]:
@@ -134,16 +134,16 @@ def _with_categories(
 ) -> InputStage:
     categories = categories_of(state._encoding_)
     rated = [*earlier, *(i for i, c in categories.items() if c.needs_rates and i not in earlier)]
-    tallies = {}
+    before, tallies = {}, {}
     for column in rated:
-        n_codes, folds = len(categories[column].levels) + 1, data.keys % N_FOLDS
-        tallies[column] = tally(codes_in(data.X, column), folds, data.targets, n_codes)
-        known = earlier.get(column, tallies[column][:, :0])
-        earlier[column] = np.pad(known, [(0, 0), (0, n_codes - known.shape[1]), (0, 0)])
-        tallies[column] += earlier[column]
+        n_codes = len(categories[column].levels) + 1
+        added = tally(codes_in(data.X, column), data.rate_folds, data.targets, n_codes)
+        known = earlier.get(column, added[:, :0])
+        before[column] = np.pad(known, [(0, 0), (0, n_codes - known.shape[1]), (0, 0)])
+        tallies[column] = before[column] + added
     if categories:
         arrays = arrays | _category_arrays(categories, tallies)
-    return InputStage(replace(state, _tallies_=tallies), Scaler(is_robust, **arrays), earlier)
+    return InputStage(replace(state, _tallies_=tallies), Scaler(is_robust, **arrays), before)
 
 
 def _category_arrays(
@@ -170,7 +170,7 @@ def cross_fitted(split: Split, data: Samples, earlier: dict[int, np.ndarray]) ->
     """Give each member rates from its own training rows, each row's from the other folds."""
     if not earlier:
         return split
-    folds, features = data.keys % N_FOLDS, []
+    folds, features = data.rate_folds, []
     distinct = split.rows[:1] if split.rows[0] is split.rows[-1] else split.rows
     for column, known in earlier.items():
         codes = codes_in(data.X, column)

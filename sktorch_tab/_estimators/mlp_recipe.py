@@ -39,6 +39,11 @@ def hidden_layers(n_classes: int) -> list[int]:
     return [2 ** int(np.clip(np.round(np.log2(4 * n_classes)), 6, 8))] * 2
 
 
+def _n_steep(n_ramps: int) -> int:
+    """How many of a column's ramps, the last ones, are for thresholds."""
+    return int(n_ramps * STEEP_SHARE)
+
+
 def variety(network: Network, n_rows: float) -> Variety:
     """No one amount of smoothing suits all data, so each member gets its own.
 
@@ -48,7 +53,7 @@ def variety(network: Network, n_rows: float) -> Variety:
     n_members, n_ramps = network.n_members, (network.layout.embedding or [0, 0])[1]
     positions = (np.arange(n_members) + 0.5) / n_members - 0.5
     decays = EMBEDDING_DECAY_ROWS / n_rows * EMBEDDING_DECAY_SPREAD**positions
-    is_gentle = np.arange(n_ramps) < n_ramps - int(n_ramps * STEEP_SHARE)
+    is_gentle = np.arange(n_ramps) < n_ramps - _n_steep(n_ramps)
     # In another order, so that no member is the most or the least smooth in both ways.
     shifts = 2 * np.roll(positions, n_members // 2)
     return Variety(np.outer(decays, is_gentle).astype(np.float32), shifts)
@@ -84,7 +89,7 @@ def initialize(
     # Each member finds its thresholds on its own training rows, so its holdout stays unseen.
     counts = np.array([np.isin(rows, each) for each in train]) * data.evidence[rows]
     n_ramps = embedding.weight.shape[3]
-    n_steep = int(n_ramps * STEEP_SHARE)
+    n_steep = _n_steep(n_ramps)
     ends = [
         np.hstack(
             [

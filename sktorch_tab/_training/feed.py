@@ -33,8 +33,8 @@ class Features:
     """A data set's scaled features, kept on the device when they fit there."""
 
     def __init__(self, scaler: Scaler, split: Split, device: torch.device, share: float) -> None:
-        self.scaler, X = scaler, split.X
-        self.X = X
+        X = split.X
+        self.scaler, self.X = scaler, X
         self.sparse = stays_sparse(X)
         self.resident: Any = None
         self.rates = None if split.rates is None else to_tensor(split.rates, device)
