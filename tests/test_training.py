@@ -366,14 +366,14 @@ class RecordedOperations(GraphedStep):
 def test_replayed_steps_keep_dropout_schedules_weights_and_stopping(kind, monkeypatch, rng):
     X, y = linear_data(n_classes=3)
     weights = rng.uniform(0, 3, len(y))
-    expected, initialize, graphs = make(kind).fit(X, y, weights), job.Job.__init__, []
+    expected, start, graphs = make(kind).fit(X, y, weights), job.Job.start, []
 
-    def with_replay(self, *args):
-        initialize(self, *args)
+    def with_replay(self):
+        start(self)
         self.graph = RecordedOperations(self)
         graphs.append(self.graph)
 
-    monkeypatch.setattr(job.Job, "__init__", with_replay)
+    monkeypatch.setattr(job.Job, "start", with_replay)
     replayed = make(kind, callbacks=[Callback()]).fit(X, y, weights)
     assert graphs[0].n_calls > 50
     assert_allclose(replayed.predict_proba(X), expected.predict_proba(X), atol=1e-6)

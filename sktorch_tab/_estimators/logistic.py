@@ -17,6 +17,7 @@ from .batch import Fit, FitInput, Sharing
 from .gradient import Prepared, has_validation, train_many, train_on_chunk, train_one
 from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, LinearState
 from .logistic_training import DEFAULT_LR
+from .nested import CallbackParametersMixin
 from .parameters import NONE, PLACEHOLDER, POSITIVE, Rule, check_parameters, given, number, one_of
 from .penalties import read_strength
 from .per_column import exempts_a_column, read_column_terms
@@ -26,7 +27,7 @@ GRADIENT_DEFAULTS = {"momentum": 0.9, "batch_size": "auto", "lr_schedule": "auto
 PENALTY_PARAMETERS = frozenset({"C", "alpha", "weight_decay", "l1_ratio"})
 
 
-class LogisticRegression(CallbackSupportMixin, LinearClassifier):
+class LogisticRegression(CallbackSupportMixin, CallbackParametersMixin, LinearClassifier):
     """Logistic regression: scikit-learn's model, solved to convergence in few passes.
 
     It minimises the mean log loss plus ``w * (l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 *

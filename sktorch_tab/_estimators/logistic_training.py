@@ -11,6 +11,7 @@ from .._data.moments import column_moments
 from .._data.rows import LocalRows
 from .._modules.linear import LinearNetwork
 from .._problem.loss import base_rates, loss_of
+from .._training.callbacks import stop_training
 from .._training.linear import batch_size, linear_setting, settled
 from .._training.plan import Footprint, Outcome, Setting
 from . import exact
@@ -65,9 +66,8 @@ def prepare(
     splits = split_rows(model, Samples(X, targets), valid, plan, 1, VALIDATION_FRACTION)
     fold = make_fold(state, network, splits, plan, partial)
     fold = settled(fold, plan) if follows_fit else fold
-    return PreparedLinear(
-        state, fold, replace(plan, tol=model.tol), np.float32 if single else float
-    )
+    plan = replace(plan, tol=0.0 if stop_training(model.callbacks) else model.tol)
+    return PreparedLinear(state, fold, plan, np.float32 if single else float)
 
 
 def setting(model: Any, prepared: Any) -> Setting:
@@ -86,7 +86,7 @@ def setting(model: Any, prepared: Any) -> Setting:
 def adopt(model: Any, prepared: Any, outcome: Outcome, partial: bool) -> LinearState:
     state, train = prepared.state, prepared.fold.train
     penalty = model._penalty(state, state._total_weight_)
-    coef, intercept = prepared.fold.network.to_user(outcome.weights[0])
+    coef, intercept = prepared.fold.network.to_user(outcome.module.flat_weights()[0].numpy())
     # Training keeps to the bounds only as closely as float32 can.
     coefficients = coef.clip(penalty.low, penalty.high), intercept
     if partial or model.lr or model.callbacks or model.max_iter < DEFAULT_EPOCHS:

@@ -25,6 +25,7 @@ from .gradient import (
 )
 from .migration import network_from_format_1
 from .mlp_training import NetworkState
+from .nested import CallbackParametersMixin
 from .parameters import (
     AUTO,
     BOOLEAN,
@@ -41,7 +42,7 @@ from .parameters import (
 )
 
 
-class MLPClassifier(Classifier):
+class MLPClassifier(CallbackParametersMixin, Classifier):
     """A multi-layer perceptron that takes raw frames, and by default is a small ensemble.
 
     ``n_estimators=1, embedding=None, dropout=0, early_stopping=False, lr_schedule="constant"`` is
@@ -76,7 +77,8 @@ class MLPClassifier(Classifier):
         Most epochs. 'auto' gives about 1,800 steps, in 6 to 100 epochs.
     early_stopping : bool or 'auto', default='auto'
         Validate a moving average of each member's weights after every epoch, and keep the one
-        with the lowest log loss. 'auto' does so in `fit`, unless there are only a few rows.
+        with the lowest log loss. 'auto' does so in `fit`, unless there are only a few rows, or a
+        callback such as ``EarlyStopping`` takes its place.
     validation_fraction : float or 'auto', default='auto'
         The share of rows that each member holds out; members hold out different rows, and copies
         of a row stay together. 'auto' is a tenth, rising to a quarter for small data.

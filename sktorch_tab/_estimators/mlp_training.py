@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._columns.encoding import sources_of
 from .._columns.numbers import Number
@@ -14,6 +13,7 @@ from .._modules.network import Layout, Network
 from .._modules.sensitivity import column_effects
 from .._problem.loss import loss_of
 from .._problem.penalty import Penalty
+from .._training.callbacks import stop_training
 from .._training.optimizer import spread_moments
 from .._training.plan import Footprint, Outcome, Plan, Setting
 from . import mlp_recipe as recipe
@@ -57,7 +57,8 @@ def prepare(
         fraction = recipe.validation_fraction(n_rows)
     stops_early = model.early_stopping
     if stops_early == "auto":
-        stops_early = not partial and (valid is not None or recipe.can_hold_out(data, fraction))
+        can_validate = valid is not None or recipe.can_hold_out(data, fraction)
+        stops_early = can_validate and not partial and not stop_training(model.callbacks)
     size = _footprint(model.n_estimators, stage.scaler.width, layout)
     plan = _plan(model, state, data, size, partial, n_models)
     plan = replace(plan, patience=model.n_iter_no_change if stops_early else None)
@@ -131,7 +132,7 @@ def setting(model: Any, prepared: Prepared) -> Setting:
 
 def adopt(prepared: Prepared, outcome: Outcome, explain: bool) -> NetworkState:
     state, train, n_epochs = prepared.state, prepared.fold.train, len(outcome.history)
-    network = prepared.fold.network.with_weights(torch.from_numpy(outcome.weights))
+    network = outcome.module
     if explain:
         sources = sources_of(state._encoding_, state.n_features_in_)
         budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))

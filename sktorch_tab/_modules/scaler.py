@@ -60,13 +60,26 @@ class Scaler(nn.Module):
         for name in (*_INDICES, "center", "scale", "origin", "rates"):
             values = np.array(arrays.get(name, []), np.int64 if name in _INDICES else np.float64)
             self.register_buffer(name, torch.from_numpy(values))
+        self._derive()
+
+    def _derive(self) -> None:
         for name, sizes in (("first_code", self.n_codes), ("first_slot", self.n_slots)):
             self.register_buffer(name, sizes.cumsum(0) - sizes, persistent=False)
         # Whether the numeric columns are all the columns, in their order.
-        self.plain = not len(self.coded) and bool((np.diff(arrays["numeric"]) == 1).all())
+        self.plain = not len(self.coded) and bool((self.numeric.diff() == 1).all())
         self.n_one_hot = int(self.n_slots.sum())
         self.n_rates = len(self.rated) * self.rates.shape[1]
         self.width = len(self.numeric) + len(self.flagged) + self.n_one_hot + self.n_rates
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        """torch's documented place for a module's own work after loading."""
+        super()._load_from_state_dict(*args, **kwargs)
+        self._derive()
+
+    def category_tables(self) -> dict[str, Tensor]:
+        """A copy of the part of the state that depends on which level has which code."""
+        names = ("coded", "n_codes", "slots", "n_slots", "rated", "rates")
+        return {name: getattr(self, name).clone() for name in names if len(self.coded)}
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What makes this scaler again."""

@@ -3,6 +3,7 @@
 import copy
 import signal
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,35 @@ def _unnamed(callbacks: Any) -> list[Any]:
     """skorch takes instances, classes, and (name, callback) pairs."""
     items = [item[1] if isinstance(item, tuple | list) else item for item in callbacks or ()]
     return [item() if isinstance(item, type) else item for item in items]
+
+
+def named_callbacks(callbacks: Any) -> dict[str, Any]:
+    """By skorch's names: the given one, or else the class's, which is numbered if it repeats."""
+    pairs = [
+        item if isinstance(item, tuple | list) else (type(instance).__name__, item)
+        for item, instance in zip(callbacks or (), _unnamed(callbacks))
+    ]
+    totals, named = Counter(name for name, _ in pairs), {}
+    seen: Counter[str] = Counter()
+    for name, callback in pairs:
+        seen[name] += 1
+        named[f"{name}_{seen[name]}" if totals[name] > 1 else name] = callback
+    return named
+
+
+def with_callback_parameter(callbacks: Any, path: str, value: Any) -> list[Any]:
+    """The callbacks after setting `name__parameter`, or replacing the one called `name`."""
+    named = named_callbacks(callbacks)
+    name, _, parameter = path.partition("__")
+    if name not in named:
+        raise ValueError(f"No callback is named {name!r}. The names are {list(named)}.")
+    if parameter:
+        [callback] = _unnamed([named[name]])
+        callback.set_params(**{parameter: value})
+        value = callback
+    if value is named[name]:
+        return callbacks
+    return [pair for pair in (named | {name: value}).items() if pair[1] is not None]
 
 
 def are_callbacks(value: Any) -> bool:
@@ -32,6 +62,14 @@ def watch_batches(callbacks: Any) -> bool:
 
 def schedule_lr(callbacks: Any) -> bool:
     return any(isinstance(callback, LRScheduler) for callback in _unnamed(callbacks))
+
+
+def stop_training(callbacks: Any) -> bool:
+    """Whether a callback decides when training ends, as `EarlyStopping` does."""
+    return any(
+        hasattr(callback, "patience") and not isinstance(callback, LRScheduler)
+        for callback in _unnamed(callbacks)
+    )
 
 
 def schedulers(callbacks: Any) -> list[Any]:

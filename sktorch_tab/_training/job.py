@@ -1,21 +1,20 @@
-"""The arithmetic of training: every fold, ensemble member and setting on one member axis."""
+"""The epochs of training: every fold, ensemble member and setting on one member axis."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.device import to_tensor
-from .dropout import DropoutMasks
 from .feed import CHUNK_CELLS, Chunk, Features, Feed
 from .graph import GraphedStep
 from .monitor import Monitor, has_diverged
-from .optimizer import SCHEDULES, MemberOptimizer
+from .optimizer import SCHEDULES
 from .plan import Fold, Outcome, Plan, Split
 from .whitening import is_due
+from .written import WrittenMembers
 
 FLUSH_EVERY_STEPS = 64
 
@@ -25,64 +24,39 @@ class Job:
 
     def __init__(self, folds: list[Fold], plan: Plan) -> None:
         self.folds, self.plan = folds, plan
-        first, device = folds[0], plan.device
-        self.shape = (len(folds), len(first.train.rows), len(first.settings))
-        start = torch.cat([fold.network.flat_weights() for fold in folds]).to(device, torch.float32)
-        self.weights = start.repeat_interleave(self.shape[2], dim=0)
-        ramps = [torch.cat(parts) for parts in zip(*(fold.network.ramps for fold in folds))]
-        self.network = first.network.with_weights(self.weights, ramps)
-        self.loss = self.network.loss
-        settings = [s for fold in folds for _ in fold.train.rows for s in fold.settings]
-        average = plan.patience is not None
-        self.optimizer = MemberOptimizer(self.network, self.weights, plan.solver, settings, average)
-        rates = np.array([setting.dropout for setting in settings])
-        if varieties := [fold.variety for fold in folds if fold.variety]:
-            shifts = np.repeat([each.dropout_shift for each in varieties], self.shape[2])
-            rates = rates + shifts * np.minimum(rates, 1 - rates)
-        if varieties and self.network.embedding:
-            decay = np.vstack([each.embedding_decay for each in varieties]).repeat(self.shape[2], 0)
-            self.optimizer.embedding_decay = to_tensor(decay[:, None, None], device)
-        if first.optimizer_state:
-            self.optimizer.load_state_dict(first.optimizer_state)
-        self.monitor = Monitor(plan, self.shape, self.weights)
+        self.members = members = WrittenMembers(folds, plan)
+        self.shape, self.weights, self.optimizer = members.shape, members.weights, members.optimizer
+        if folds[0].optimizer_state:
+            self.optimizer.resume(folds[0].optimizer_state)
+        self.monitor = Monitor(plan, self.shape, members.keep)
         self.unaveraged: Tensor | None = None
         self.figures: dict[str, np.ndarray] = {}
         self.n_steps = 0
 
+    def start(self) -> None:
+        """Scale the rows. That waits for callbacks to begin, since a checkpoint holds a scaler."""
+        folds, members, device = self.folds, self.members, self.plan.device
+        members.start()
+
         def features_of(splits: list[Split]) -> list[Features]:
-            scalers = [fold.network.scaler.beside(device) for fold in folds]
-            return [Features(s, split, device, 1 / len(folds)) for s, split in zip(scalers, splits)]
+            share = 1 / len(folds)
+            return [Features(s, split, device, share) for s, split in zip(members.scalers, splits)]
 
         splits = [fold.train for fold in folds]
         features = features_of(splits)
-        self.train = Feed(splits, features, plan.batch_size, device)
+        self.train = Feed(splits, features, self.plan.batch_size, device)
         self.valid = None
         if splits := [fold.valid for fold in folds if fold.valid]:
-            features = features if first.holds_out else features_of(splits)
+            features = features if folds[0].holds_out else features_of(splits)
             longest = max(len(rows) for split in splits for rows in split.rows)
-            cells = longest * len(settings) * self.network.cells_per_row(splits[0].X)
+            cells = longest * len(self.weights) * members.network.cells_per_row(splits[0].X)
             n_batches = -(-cells // (CHUNK_CELLS * (1 if device.type == "cpu" else 256)))
             self.valid = Feed(splits, features, -(-longest // n_batches), device)
-
-        self.hidden = self.network.widths[:-1]
-        self.masks = None
-        if rates.any() and self.hidden:
-            batch_size = self.train.batch_size
-            self.masks = DropoutMasks(rates, sum(self.hidden), batch_size, plan.seed, device)
-        self.logit_shape = (-1, self.shape[2], self.loss.n_logits, self.train.batch_size)
-        graphed = device.type == "cuda" and not features[0].sparse
+        graphed = device.type == "cuda" and not features[0].sparse and not members.uses_autograd
         self.graph = GraphedStep(device) if graphed else None
 
-    def backpropagate(self, x: Any, target: Tensor, weight: Tensor, *mask: Tensor) -> Tensor:
-        """Put a batch's gradient in the optimizer's buffer, and return its logits."""
-        logits, backward = self.network.trace(x, mask and mask[0].split_with_sizes(self.hidden, 1))
-        proba = self.loss.mean(logits)
-        proba.view(self.logit_shape).sub_(target).mul_(weight)
-        torch.cat(backward(proba), dim=1, out=self.optimizer.grad)
-        return logits
-
     def _step(self, coefficients: Tensor, *batch: Any) -> Tensor:
-        logits = self.backpropagate(*batch)
+        logits = self.members.backpropagate(*batch)
         self.optimizer.update(coefficients)
         return logits
 
@@ -98,9 +72,11 @@ class Job:
         progress = (epoch + np.arange(n_steps) / n_steps) / self.plan.n_epochs
         schedule = SCHEDULES[self.plan.schedule](progress)
         self.figures = {"lr": self.optimizer.learning_rates * schedule[0]}
-        rates = iter(schedule if watched_step else self.optimizer.coefficients(schedule).unbind())
+        rates = iter(schedule if watched_step else self.optimizer.coefficients(schedule))
+        epoch += len(self.folds[0].history)
+        chunks = self.train.shuffled(self.plan.seed, epoch)
         totals: Any = 0
-        for chunk, batches in self._batches(epoch + len(self.folds[0].history)):
+        for chunk, batches in _with_batches(chunks, self.members.extras(self.train, epoch)):
             logits = []
             for index, (batch, rate) in enumerate(zip(batches, rates)):
                 if self.optimizer.whitening and is_due(self.n_steps):
@@ -120,19 +96,12 @@ class Job:
             self.unaveraged = self.weights.clone()
             self.weights.copy_(self.optimizer.average)
 
-    def _batches(self, epoch: int) -> Iterator[tuple[Chunk, list[tuple[Any, ...]]]]:
-        """Each chunk of an epoch, with the arguments of `backpropagate` for its steps."""
-        masks = iter(self.masks.of_epoch(epoch, self.train.n_steps)) if self.masks else None
-        for chunk in self.train.shuffled(self.plan.seed, epoch):
-            steps = zip(chunk.features, chunk.target.unbind(), chunk.weight.unbind())
-            yield chunk, [(*step, next(masks)) if masks else step for step in steps]
-
     def validate(self, feed: Feed, keep_logits: bool) -> list[Tensor]:
         """Score each member on its validation rows; on request, return each batch's logits."""
         totals: Any = 0
         kept: list[Tensor] = []  # small tensors that outlive their chunk fragment the heap
-        for chunk in feed.in_order():
-            logits = [self.network.trace(x)[0] for x in chunk.features]
+        for chunk, batches in _with_batches(feed.in_order(), self.members.extras(feed, None)):
+            logits = [self.members.predict(*batch) for batch in batches]
             totals += self._tally(chunk, logits)
             if keep_logits:
                 kept += logits
@@ -142,7 +111,7 @@ class Job:
     def _tally(self, chunk: Chunk, logits: list[Tensor]) -> Tensor:
         """Weighted sums of log loss and right answers, (2, sources, settings)."""
         stacked = torch.stack(logits).view(len(logits), -1, self.shape[2], *logits[0].shape[1:])
-        scores = torch.stack(self.loss.score(stacked, chunk.target))
+        scores = torch.stack(self.members.loss.score(stacked, chunk.target))
         return (scores * chunk.weight).sum(5).sum((1, 4), dtype=torch.float64)
 
     def _record(self, prefix: str, feed: Feed, totals: Tensor) -> None:
@@ -153,30 +122,37 @@ class Job:
     def end_epoch(self) -> dict[str, float]:
         """Update the monitor, and return the first model's figures."""
         self.figures["dur"] = np.full(self.shape, time.perf_counter() - self.began)
-        return self.monitor.observe(self.figures, self.weights)
+        return self.monitor.observe(self.figures)
 
     def finish(self) -> None:
         """Put each model's final weights in the network."""
-        self.monitor.stop(True, self.weights)
-        self.weights.copy_(self.monitor.kept)
+        self.monitor.stop(True)
+        self.members.restore()
 
     def outcomes(self) -> list[list[Outcome]]:
         """The trained models, by fold and setting."""
-        state = self.optimizer.state_dict()
-        weights, mean, square = (
-            tensor.cpu().numpy().reshape(*self.shape, tensor.shape[1])
-            for tensor in (self.weights, state["mean"], state["square"])
-        )
+        weights, saved = self.weights.cpu().numpy(), self.optimizer.saver()
+        positions = np.arange(len(weights)).reshape(self.shape)
         starts = [fold.network.flat_weights().cpu().numpy() for fold in self.folds]
 
         def outcome(fold: int, setting: int, rows: list[dict[str, float]]) -> Outcome:
-            model = (fold, slice(None), setting)
-            moved, resumed = weights[model] - starts[fold], self.folds[fold].is_resumed
-            diverged = has_diverged(moved, rows, self.loss.n_classes, resumed)
-            moments = {"mean": mean[model].copy(), "square": square[model].copy()}
-            return Outcome(weights[model], state | moments, rows, diverged)
+            own = positions[fold, :, setting]
+            moved, resumed = weights[own] - starts[fold], self.folds[fold].is_resumed
+            diverged = has_diverged(moved, rows, self.members.loss.n_classes, resumed)
+            module = self.members.trained(fold, setting, weights[own])
+            return Outcome(module, saved(own), rows, diverged)
 
         return [
             [outcome(fold, setting, rows) for setting, rows in enumerate(histories)]
             for fold, histories in enumerate(self.monitor.histories())
         ]
+
+
+def _with_batches(
+    chunks: Iterable[Chunk], extras: Iterable[tuple[Any, ...]]
+) -> Iterator[tuple[Chunk, list[tuple[Any, ...]]]]:
+    """Each chunk, with the batch of each of its steps."""
+    rest = iter(extras)
+    for chunk in chunks:
+        steps = zip(chunk.features, chunk.target.unbind(), chunk.weight.unbind())
+        yield chunk, [(*step, *next(rest)) for step in steps]

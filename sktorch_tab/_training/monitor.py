@@ -1,12 +1,10 @@
 """Each model's history, best weights and reason to stop."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from .._data.device import to_tensor
 from .plan import Plan
 
 PLATEAU_EPOCHS = 10
@@ -18,19 +16,20 @@ BLOWN_UP_MOVE = 1e8
 class Monitor:
     """Follow members (folds, ensemble, settings); a model is one fold and setting.
 
-    A model that has stopped keeps its weights here, while the others train on beside it.
+    `keep` notes the weights of a mask of members. So a model can stop while the others train on.
     """
 
-    def __init__(self, plan: Plan, shape: tuple[int, int, int], weights: Tensor) -> None:
-        self.plan, self.shape = plan, shape
-        self.kept = weights.clone()
+    def __init__(
+        self, plan: Plan, shape: tuple[int, int, int], keep: Callable[[np.ndarray], None]
+    ) -> None:
+        self.plan, self.shape, self.keep = plan, shape, keep
         self.best_loss = np.full(shape, np.inf)
         self.stale = np.zeros(shape, int)
         self.running = np.ones((shape[0], 1, shape[2]), bool)
         self.n_epochs = np.zeros(self.running.shape, int)
         self.epochs: list[dict[str, np.ndarray]] = []
 
-    def observe(self, figures: dict[str, np.ndarray], weights: Tensor) -> dict[str, float]:
+    def observe(self, figures: dict[str, np.ndarray]) -> dict[str, float]:
         """Take an epoch's figures per member; return the first model's."""
         means = {name: v.reshape(self.shape).sum(1) / self.shape[1] for name, v in figures.items()}
         self.epochs.append(means)
@@ -41,25 +40,24 @@ class Monitor:
             better = (loss < self.best_loss) & self.running
             self.best_loss = np.where(better, loss, self.best_loss)
             self.stale = np.where(better, 0, self.stale + 1)
-            self._keep(better, weights)
+            self._keep(better)
             going &= self.stale.min(1) < self.plan.patience
         if self.plan.tol and len(self.epochs) >= PLATEAU_EPOCHS:
             recent = np.array([epoch["train_loss"] for epoch in self.epochs[-PLATEAU_EPOCHS:]])
             with np.errstate(invalid="ignore"):
                 going &= np.ptp(recent, axis=0) > self.plan.tol * recent[-1]
         if not going.all():
-            self.stop(~going[:, None], weights)
+            self.stop(~going[:, None])
         return {name: float(mean[0, 0]) for name, mean in means.items()}
 
-    def stop(self, models: Any, weights: Tensor) -> None:
-        """End the training of some models, at `weights` unless they have better ones."""
-        self._keep(self.running & models & np.isinf(self.best_loss), weights)
+    def stop(self, models: Any) -> None:
+        """End the training of some models, at their present weights unless they had better ones."""
+        self._keep(self.running & models & np.isinf(self.best_loss))
         self.running &= ~np.asarray(models)
 
-    def _keep(self, members: np.ndarray, weights: Tensor) -> None:
+    def _keep(self, members: np.ndarray) -> None:
         if members.any():
-            chosen = to_tensor(members.reshape(-1, 1), weights.device)
-            torch.where(chosen, weights, self.kept, out=self.kept)
+            self.keep(members)
 
     def histories(self) -> list[list[list[dict[str, float]]]]:
         """One row per epoch, by fold and setting."""

@@ -18,7 +18,7 @@ from .._data.matrix import row_slices
 from .._problem.loss import loss_of_logits
 from .callbacks import ctrl_c_presses, schedulers, watch_batches
 from .job import Job
-from .plan import Fold, Outcome, Plan, Split
+from .plan import Fold, Outcome, Plan, Split, batches
 
 
 class _AllStopped(Exception):
@@ -30,8 +30,8 @@ def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Out
     job = Job(folds, plan)
     net = Net(job, callbacks).initialize()
     n_earlier = net.resume() if callbacks else 0
-    # Without callbacks nothing needs autograd's bookkeeping.
-    with torch.inference_mode(not callbacks), torch.no_grad():
+    # Inference mode saves the last of autograd's bookkeeping.
+    with torch.inference_mode(not (callbacks or job.members.uses_autograd)), torch.no_grad():
         net.run()
     outcomes = job.outcomes()
     if callbacks:
@@ -73,18 +73,17 @@ class Net(NeuralNetClassifier):
     def __init__(self, job: Job, callbacks: Any) -> None:
         first = job.folds[0]
         super().__init__(
-            job.network,
+            job.members.module,
             criterion=_Criterion,
             lr=first.settings[0].lr,
             max_epochs=job.plan.n_epochs,
-            batch_size=job.train.batch_size,
+            batch_size=batches(job.plan.batch_size, len(first.train.rows[0]))[0],
             train_split=None,
             callbacks=list(callbacks or ()),
             predict_nonlinearity=_probabilities,
             classes=np.arange(len(first.train.targets.classes)),
             verbose=int(job.plan.verbose),
             device=job.plan.device,
-            torch_load_kwargs={"weights_only": False},  # used only inside a pickle of the net
         )
         self.job_, self.fold_ = job, first
         self.watched_ = watch_batches(callbacks)
@@ -138,7 +137,10 @@ class Net(NeuralNetClassifier):
         self.bar_ = tqdm(total=self.max_epochs, unit="epoch") if self.verbose else None
         with ctrl_c_presses() if self.callbacks else nullcontext() as presses:
             try:
-                self.notify("on_train_begin", **data)
+                try:
+                    self.notify("on_train_begin", **data)
+                finally:
+                    self.job_.start()
                 if self.callbacks:
                     self._resume_schedulers()
                 self.fit_loop(**data)
@@ -212,7 +214,7 @@ class Net(NeuralNetClassifier):
         self.n_unseen_ -= n_rows
         batch = self._batch(train.X[rows[:n_rows]], train.targets.codes[rows[:n_rows]])
         self.notify("on_batch_begin", batch=batch, training=True)
-        logits = self.job_.backpropagate(*inputs)
+        logits = self.job_.members.backpropagate(*inputs)
         parameters = list(self.module_.named_parameters())
         self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
         self.optimizer_.step(self.optimizer_.coefficients(np.array([lr_factor]))[0])
@@ -255,4 +257,6 @@ class Net(NeuralNetClassifier):
     def __getstate__(self) -> dict[str, Any]:
         """For `Checkpoint(f_pickle=...)`: what prediction needs, without the job and its data."""
         dropped = {"job_": None, "fold_": None, "bar_": None, "datasets_": [None, None]}
-        return super().__getstate__() | dropped
+        # This reaches only the tensors inside the pickle, which its loader must trust already.
+        trusting = {"torch_load_kwargs": {"weights_only": False}}
+        return super().__getstate__() | dropped | trusting

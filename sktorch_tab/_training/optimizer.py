@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from .._data.device import to_tensor
-from .._modules.network import Network
 from .._problem.penalty import Penalty
-from .plan import Setting
+from .plan import Plan, Setting
 from .whitening import Whitening
 
 EPS = 1e-8
@@ -32,6 +31,12 @@ def spread_moments(
     return state | {name: spread(state[name]) for name in ("mean", "square") if state[name].size}
 
 
+def views_like(flat: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Views of (M, P) in the shapes of `parameters`, which hold M members' values each."""
+    pieces = flat.split([parameter.numel() // len(flat) for parameter in parameters], dim=1)
+    return [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters)]
+
+
 class MemberOptimizer(torch.optim.Optimizer):
     """The updates of `torch.optim`, with a learning rate, momentum and decay for each member.
 
@@ -40,12 +45,13 @@ class MemberOptimizer(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, network: Network, weights: Tensor, solver: str, settings: list[Setting], average: bool
+        self, parameters: list[Tensor], weights: Tensor, plan: Plan, settings: list[Setting]
     ) -> None:
-        self.solver, self.weights = solver, weights
+        """`parameters` are views of `weights`, in order."""
+        self.solver, self.weights = plan.solver, weights
         self.grad, self.mean = torch.zeros_like(weights), torch.zeros_like(weights)
-        self.square = torch.zeros_like(weights[:, : 0 if solver == "sgd" else None])
-        self.average = weights.clone() if average else None
+        self.square = torch.zeros_like(weights[:, : 0 if self.solver == "sgd" else None])
+        self.average = None if plan.patience is None else weights.clone()
         self.n_steps = 0
         self.trainable: Tensor | None = None
         self.lr = np.array([setting.lr for setting in settings], np.float64)
@@ -59,13 +65,12 @@ class MemberOptimizer(torch.optim.Optimizer):
             self.kinks = Penalty(0, *(n if f is None else f for f, n in zip(kinks, neutral)))
         self.rate_factor = self._per_member([setting.rate_factor for setting in settings], 1)
         self.shrinks = bool(self.decoupled.any())
+        self.embedding: Any = None  # its part of the weights
         self.embedding_decay: Tensor | None = None  # (M, 1, 1, ramps), times the weight decay
-        self.first_parameter = network.unflatten(weights)[0]  # the embedding's, if there is one
-        self.whitening = Whitening(network, self.mean, self.grad) if solver == "whitened" else None
-        for parameter, grad in zip(network.parameters(), network.unflatten(self.grad)):
+        self.whitening: Whitening | None = None
+        for parameter, grad in zip(parameters, views_like(self.grad, parameters)):
             parameter.grad = grad
-        defaults = {"lr": settings[0].lr, "momentum": settings[0].momentum}
-        super().__init__(list(network.parameters()), defaults)
+        super().__init__(parameters, {"lr": settings[0].lr, "momentum": settings[0].momentum})
 
     def _per_member(self, values: Sequence[Any], neutral: float) -> Tensor | None:
         table = np.array(np.broadcast_arrays(*values), np.float32).reshape(len(values), -1)
@@ -79,7 +84,7 @@ class MemberOptimizer(torch.optim.Optimizer):
     def hold_frozen(self) -> None:
         """Keep parameters that a callback has frozen where they are."""
         parameters = self.param_groups[0]["params"]
-        flags = [p.new_full((p[0].numel(),), p.requires_grad) for p in parameters]
+        flags = [p.new_full((p.numel() // len(self.lr),), p.requires_grad) for p in parameters]
         self.trainable = None if all(p.requires_grad for p in parameters) else torch.cat(flags)
 
     def coefficients(self, schedule: np.ndarray) -> Tensor:
@@ -115,7 +120,7 @@ class MemberOptimizer(torch.optim.Optimizer):
         if self.shrinks:
             weights.mul_(keep)
         if self.shrinks and self.embedding_decay is not None:
-            self.first_parameter.mul_(keep[:, :1, None, None].clamp(min=0) ** self.embedding_decay)
+            self.embedding.mul_(keep[:, :1, None, None].clamp(min=0) ** self.embedding_decay)
         if self.rate_factor is not None:
             rate = rate * self.rate_factor
         if self.solver == "sgd":
@@ -154,3 +159,10 @@ class MemberOptimizer(torch.optim.Optimizer):
         self.mean.copy_(to_tensor(state_dict["mean"]))
         self.square.copy_(to_tensor(state_dict["square"]))
         self.n_steps = state_dict["n_steps"]
+
+    resume = load_state_dict
+
+    def saver(self) -> Callable[[np.ndarray], dict[str, Any]]:
+        """A function from some members' positions to their state as arrays, for `resume`."""
+        mean, square = self.mean.cpu().numpy(), self.square.cpu().numpy()
+        return lambda own: {"mean": mean[own], "square": square[own], "n_steps": self.n_steps}

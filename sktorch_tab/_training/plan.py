@@ -111,7 +111,7 @@ class Fold:
 class Outcome:
     """One trained model."""
 
-    weights: np.ndarray  # (members, P)
+    module: Any  # on the host
     optimizer_state: dict[str, Any]
     history: list[dict[str, Any]]  # of this job's epochs
     diverged: bool
