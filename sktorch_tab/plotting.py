@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.calibration import CalibrationDisplay
 from sklearn.metrics import ConfusionMatrixDisplay, RocCurveDisplay
 
+from ._data.label_sets import read_label_sets
 from ._data.targets import encode_labels
 from ._estimators.linear import LinearClassifier
 from ._estimators.wrapped import unwrap
@@ -189,7 +190,8 @@ def plot_report(model: Any, X: Any, y: Any, *, ax: Any = None) -> Figure:
     """Draw the confusion matrix, ROC curves, calibration and importances on one page.
 
     With more than two classes, each ROC curve is one class against the rest, and calibration is
-    that of the predicted class's probability.
+    that of the predicted class's probability. Of a multilabel model, each ROC curve is one label,
+    and the confusion matrix and the calibration pool all labels.
 
     Parameters
     ----------
@@ -212,17 +214,25 @@ def plot_report(model: Any, X: Any, y: Any, *, ax: Any = None) -> Figure:
     >>> len(plot_report(LogisticRegression().fit(X, y), X, y).axes)
     4
     """
-    classes = unwrap(model).classifier.classes_
-    codes, proba = encode_labels(y, classes)[1], np.asarray(model.predict_proba(X))
+    classifier, proba = unwrap(model).classifier, np.asarray(model.predict_proba(X))
+    classes = outcomes = classifier.classes_
+    if classifier._is_multilabel_:
+        truth = read_label_sets(y, len(proba), None, None, classes).labels
+        codes, outcomes = truth.ravel() * 1, np.array(["no label", "a label"])
+        of_outcomes = np.c_[1 - proba.ravel(), proba.ravel()]
+    else:
+        codes, of_outcomes = encode_labels(y, classes)[1], proba
+        truth = codes[:, None] == np.arange(len(classes))
     if ax is None:
         ax = plt.subplots(2, 2, figsize=(13, 10), layout="compressed")[1]
     if np.size(ax) != 4:
         raise ValueError(f"ax must be four Axes, but has {np.size(ax)}.")
     confusion, roc, calibration, importances = np.ravel(ax)
     importances.set_box_aspect(1)
-    _draw_confusion(confusion, codes, proba.argmax(1), classes)
-    _draw_roc(roc, codes, proba, classes)
-    _draw_calibration(calibration, codes, proba, classes)
+    _draw_confusion(confusion, codes, of_outcomes.argmax(1), outcomes)
+    is_binary = len(classes) == 2 and not classifier._is_multilabel_
+    _draw_roc(roc, truth, proba, classes, [1] if is_binary else list(range(len(classes))))
+    _draw_calibration(calibration, codes, of_outcomes, outcomes)
     plot_importances(model, top=15, ax=importances)
     return confusion.figure
 
@@ -241,10 +251,11 @@ def _draw_confusion(ax: Axes, codes: np.ndarray, predicted: np.ndarray, classes:
     ax.set_title(f"Accuracy {np.mean(codes == predicted):.3f}")
 
 
-def _draw_roc(ax: Axes, codes: np.ndarray, proba: np.ndarray, classes: Any) -> None:
-    scored = [1] if len(classes) == 2 else range(len(classes))
-    scored = [code for code in scored if 0 < np.mean(codes == code) < 1]
-    curves = [RocCurveDisplay.from_predictions(codes == c, proba[:, c], ax=ax) for c in scored]
+def _draw_roc(
+    ax: Axes, truth: np.ndarray, proba: np.ndarray, classes: Any, scored: list[int]
+) -> None:
+    scored = [code for code in scored if 0 < truth[:, code].mean() < 1]
+    curves = [RocCurveDisplay.from_predictions(truth[:, c], proba[:, c], ax=ax) for c in scored]
     ax.plot([0, 1], [0, 1], "k:", linewidth=1)
     title = "ROC" if curves else "ROC needs two classes in y"
     if len(curves) > _MAX_NAMED_CURVES:

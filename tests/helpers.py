@@ -23,6 +23,7 @@ MODELS = {
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 every_model = pytest.mark.parametrize("kind", MODELS)
 trained_models = pytest.mark.parametrize("kind", ["gradient", "mlp"])
+networks = pytest.mark.parametrize("kind", ["mlp"])
 
 
 def make(kind, **parameters):

@@ -5,6 +5,7 @@ are not always copies. In a table of one category, or of a few coarse columns, t
 observations, new rows will equal them too, and they are all that there is to learn from.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def row_keys(X: Matrix, targets: Targets, coded: np.ndarray) -> np.ndarray:
     if not _are_copies(X, rows, groups, targets.codes[rows], coded):
         are_apart[:] = True
     if are_apart.any():
-        cases = groups * len(targets.classes) + targets.codes[rows]
+        cases = groups * targets.n_codes + targets.codes[rows]
         observations = _observations(pd.factorize(cases)[0])[are_apart]
         hashes[rows[are_apart]] += _scramble(torch.from_numpy(observations + 1)).numpy()
     return hashes
@@ -68,13 +69,13 @@ def split_frequencies(X: Matrix, targets: Targets) -> tuple[Matrix, Targets]:
         return X, targets
     kept = targets.weighted_rows
     groups = pd.factorize(_hash_rows(X)[kept])[0]
-    cases = groups * len(targets.classes) + targets.codes[kept]
+    cases = groups * targets.n_codes + targets.codes[kept]
     if groups.max() >= 0.9 * len(kept) or len(pd.unique(cases)) < len(kept):
         return X, targets
     n_parts = np.minimum(np.ceil(targets.frequencies), MAX_PARTS).astype(int)
     rows = np.repeat(np.arange(len(n_parts)), n_parts)
     weights = targets.weights[rows] / n_parts[rows]
-    return X[rows], Targets(targets.classes, targets.codes[rows], weights)
+    return X[rows], replace(targets.take(rows), weights=weights)
 
 
 def _scramble(bits: Tensor, odd: Tensor | int = GOLDEN_RATIO) -> Tensor:

@@ -4,6 +4,8 @@ Rows are tallied by fold, and in training a row is described by the other folds 
 learns how far to trust a rate that is as new to it as a test row's will be (Micci-Barreca, 2001).
 """
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,14 +25,23 @@ def label_vectors(n_classes: int) -> np.ndarray:
     return np.eye(n_classes)[:, 1:] if n_classes == 2 else np.eye(n_classes)
 
 
+def _label_parts(targets: Targets, rows: Any) -> Iterator[Any]:
+    """Each entry of the rows' label vectors. Many labels of a set share an entry, as their mean."""
+    labels = targets.labels[rows]
+    if not targets.is_multilabel:
+        return (part[labels] for part in label_vectors(len(targets.classes)).T)
+    width = min(labels.shape[1], MAX_LABEL_WIDTH)
+    return (labels[:, first::width].mean(1) for first in range(width))
+
+
 def tally(
     codes: np.ndarray, folds: np.ndarray, targets: Targets, n_codes: int, rows: Any = slice(None)
 ) -> np.ndarray:
     """(folds, codes, 1 + width): the count of some rows, and the sum of their label vectors."""
     cells = folds[rows] * n_codes + codes[rows]
-    labels, weights = targets.codes[rows], targets.frequencies[rows]
-    vectors = np.insert(label_vectors(len(targets.classes)), 0, 1, axis=1)
-    sums = [np.bincount(cells, part[labels] * weights, N_FOLDS * n_codes) for part in vectors.T]
+    weights = targets.frequencies[rows]
+    parts = chain([1], _label_parts(targets, rows))
+    sums = [np.bincount(cells, part * weights, N_FOLDS * n_codes) for part in parts]
     return np.stack(sums, axis=1).reshape(N_FOLDS, n_codes, -1).astype(np.float32)
 
 

@@ -21,10 +21,26 @@ class Targets:
     classes: np.ndarray
     codes: np.ndarray  # (n_rows,) positions in `classes`
     weights: np.ndarray | None  # (n_rows,) sample weight times class weight
+    # (n_rows, classes) booleans, where a row may have any number of labels.
+    label_sets: np.ndarray | None = None
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.label_sets is not None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """What a model learns to predict."""
+        return self.codes if self.label_sets is None else self.label_sets
+
+    @property
+    def n_codes(self) -> int:
+        return len(self.classes) + self.is_multilabel
 
     def take(self, rows: Any) -> "Targets":
-        weights = None if self.weights is None else self.weights[rows]
-        return Targets(self.classes, self.codes[rows], weights)
+        optional = (self.weights, self.label_sets)
+        weights, label_sets = (None if values is None else values[rows] for values in optional)
+        return Targets(self.classes, self.codes[rows], weights, label_sets)
 
     @cached_property
     def totals(self) -> np.ndarray:
@@ -58,8 +74,7 @@ def read_targets(
     if len(codes) != n_rows:
         check_consistent_length(range(n_rows), codes)
     targets = Targets(known, codes, read_weights(sample_weight, n_rows))
-    if targets.weights is not None and not targets.weights.any():
-        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
+    require_weight(targets.weights)
     if class_weight is not None:
         factors = class_factors(class_weight, known, targets.totals)[codes]
         targets = Targets(
@@ -146,6 +161,11 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
     return _check_weights(weights, "sample_weight")
+
+
+def require_weight(weights: np.ndarray | None) -> None:
+    if weights is not None and not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
 
 
 def _check_weights(weights: np.ndarray, name: str) -> np.ndarray:

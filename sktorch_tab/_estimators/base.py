@@ -12,8 +12,9 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from .._data.device import own_torch_modes
+from .._data.label_sets import read_label_sets
 from .._data.matrix import comes_from, to_numpy
-from .._problem.loss import log_loss, loss_of_logits
+from .._problem.loss import Loss, log_loss
 from .._training.callbacks import without_state
 from .columns import check_columns
 from .parameters import Rule, check_parameters
@@ -29,6 +30,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     _state_type: Any  # the subclass of State
     classes_: np.ndarray
     n_features_in_: int
+    _is_multilabel_ = False
 
     def _logits(self, X: Any) -> np.ndarray:
         """A new array (rows, classes), or (rows, 1) for two classes."""
@@ -78,14 +80,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return self._output(self._logits(X), method)
         from .._data.dask_rows import map_lazily
 
-        empty = self._output(np.empty((0, log_loss(len(self.classes_)).n_logits)), method)
+        empty = self._output(np.empty((0, self._loss.n_logits)), method)
         return map_lazily(self, method, X, empty, partial(check_columns, self))
 
     def _output(self, logits: np.ndarray, method: str) -> np.ndarray:
-        loss = loss_of_logits(logits.shape[1])
-        if method == "predict":
-            return self.classes_.take(loss.predict_codes(logits))
-        return getattr(loss, method)(logits)
+        if method != "predict":
+            return getattr(self._loss, method)(logits)
+        codes = self._loss.predict_codes(logits)
+        return codes if self._is_multilabel_ else self.classes_.take(codes)
+
+    @property
+    def _loss(self) -> Loss:
+        return log_loss(len(self.classes_), self._is_multilabel_)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Compute the logits.
@@ -113,7 +119,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            Labels from ``classes_``.
+            Labels from ``classes_``. After a multilabel fit, a matrix of 0 and 1 like `y`.
         """
         return self._apply(X, "predict")
 
@@ -148,7 +154,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self._apply(X, "predict_log_proba")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Compute the accuracy.
+        """Compute the accuracy. A row with several labels counts only if all are right.
 
         Parameters
         ----------
@@ -164,9 +170,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         float
         """
         predicted, labels = np.asarray(self.predict(X)), to_numpy(y)
+        if self._is_multilabel_:
+            labels = read_label_sets(labels, len(predicted), None, None, self.classes_).labels
         # Whole numbers need none of accuracy_score's checks, which outlast a small model's fit.
         whole = labels.dtype.kind in "iub" and predicted.dtype.kind in "iub"
-        if whole and labels.shape == predicted.shape and sample_weight is None:
+        if whole and labels.shape == predicted.shape == (len(labels),) and sample_weight is None:
             return float(np.mean(predicted == labels))
         return accuracy_score(labels, predicted, sample_weight=sample_weight)
 

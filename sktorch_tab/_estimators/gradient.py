@@ -12,6 +12,7 @@ import pandas as pd
 from .._columns.copies import row_keys
 from .._columns.rates import N_FOLDS
 from .._data.device import choose_device, own_torch_modes, require_memory
+from .._data.label_sets import read_label_sets
 from .._data.matrix import Matrix
 from .._data.targets import Targets, encode_labels, read_targets
 from .._modules.scaler import cells_left_out
@@ -188,9 +189,8 @@ def read_validation(model: Trainable, state: State, data: FitInput) -> Samples |
     if not has_validation(data):
         return None
     X = model._with(state)._read(data.X_val)
-    return Samples(
-        X, read_targets(data.y_val, X.shape[0], None, model.class_weight, state.classes_)
-    )
+    read = read_label_sets if state._is_multilabel_ else read_targets
+    return Samples(X, read(data.y_val, X.shape[0], None, model.class_weight, state.classes_))
 
 
 def split_rows(

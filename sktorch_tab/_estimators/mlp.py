@@ -211,8 +211,8 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
         X : frame, array-like, sparse matrix or tensor of shape (n_samples, n_features)
             Numbers at any scale, text, categories, booleans and dates, with missing values. A
             list of dicts is read as a frame.
-        y : array-like of shape (n_samples,)
-            Class labels.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            Class labels, or a multilabel matrix of 0 and 1.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of k counts as k copies of the row.
         X_val, y_val : default=None
@@ -253,7 +253,7 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
         return tags
 
     def _prepare(

@@ -49,7 +49,9 @@ def prepare(
     else:
         stage = first_stage(state, data, is_robust=is_embedded)
         embedding = recipe.embedding_shape(stage.n_continuous)
-        layout = Layout(widths, model.activation, embedding, is_gated=is_embedded)
+        layout = Layout(
+            widths, model.activation, embedding, is_embedded, data.targets.is_multilabel
+        )
     state = stage.state
 
     fraction, n_rows = model.validation_fraction, len(data.targets.weighted_rows)

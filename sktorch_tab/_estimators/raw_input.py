@@ -16,6 +16,7 @@ from .._columns.encoding import (
     sources_of,
 )
 from .._columns.frames import as_table, from_records
+from .._data.label_sets import are_label_sets, read_label_sets
 from .._data.matrix import Matrix, comes_from, require_finite
 from .._data.targets import read_targets
 from .batch import FitInput
@@ -51,9 +52,10 @@ def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tupl
     X = from_records(data.X, state.names)
     table = as_table(X)
     state = with_columns(model, state, X, table.shape[1])
-    targets = read_targets(
-        data.y, table.shape[0], data.sample_weight, model.class_weight, state.classes_
-    )
+    if state.n_iter_ is None and are_label_sets(data.y):
+        state = replace(state, _is_multilabel_=True)
+    read_y = read_label_sets if state._is_multilabel_ else read_targets
+    targets = read_y(data.y, table.shape[0], data.sample_weight, model.class_weight, state.classes_)
     categorical = _categorical_mask(model.categorical_features, state)
     encoding = state._encoding_
     if state.n_iter_ is None:

@@ -15,6 +15,7 @@ class State:
     """
 
     classes_: Any = None
+    _is_multilabel_: bool | None = None
     n_features_in_: Any = None
     feature_names_in_: np.ndarray | None = None
     _column_labels_: list[str] | None = None  # of a frame whose columns are numbered

@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     activation: str = "identity"
     embedding: list[int] | None = None  # (columns, ramps, functions)
     is_gated: bool = False
+    is_multilabel: bool = False
 
 
 class Network(nn.Module):
@@ -35,7 +36,7 @@ class Network(nn.Module):
     def __init__(self, scaler: Scaler, n_members: int, layout: Layout) -> None:
         super().__init__()
         self.scaler, self.layout = scaler, layout
-        widths, self.activation, embedding, is_gated = layout
+        widths, self.activation, embedding, is_gated, _ = layout
         self.embedding = PiecewiseLinearEmbedding(n_members, *embedding) if embedding else None
         n_inputs = scaler.width + (self.embedding.width if self.embedding else 0)
         # A plain list is several times quicker to walk than a ModuleList.
@@ -71,7 +72,7 @@ class Network(nn.Module):
 
     @property
     def loss(self) -> Loss:
-        return loss_of_logits(self.widths[-1])
+        return loss_of_logits(self.widths[-1], self.layout.is_multilabel)
 
     def average(self, logits: Tensor) -> Tensor:
         """Members' logits (M, logits, rows) as those of their mean probabilities (rows, logits)."""

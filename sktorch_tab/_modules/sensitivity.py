@@ -51,8 +51,7 @@ def column_effects(
     divergence = (log_proba[0].exp() * (log_proba[0] - log_proba[1:])).sum(1).mean(1).clamp(min=0)
     # A source's direction is that of its first numeric feature; a category has none.
     numeric, first = np.unique(feature_sources[: len(network.scaler.numeric)], return_index=True)
-    moved = logits[numeric + 1] - logits[0]
-    moved = moved - moved.mean(1, keepdim=True) if moved.shape[1] > 1 else moved
+    moved = network.loss.centered(logits[numeric + 1] - logits[0])
     step = (flat.roll(1, 0) - flat).T[first, None]
     direction[numeric] = to_numpy(torch.cosine_similarity(moved, step, dim=2))
     return to_numpy(divergence), direction.T
@@ -75,7 +74,7 @@ def _linearised_effects(
         # The gradient of the first bias is that of the first layer's output.
         of_bias = backward(grad)[2 if network.embedding else 1]
         slopes.append(to_numpy((of_bias[:, None] @ matrix).sum((0, 1))))
-    effects = np.array(slopes) - (np.mean(slopes, axis=0) if n_logits > 1 else 0)
+    effects = network.loss.centered(np.array(slopes))
     importance = np.bincount(feature_sources, (effects**2).sum(0) * variance)
     direction = np.full((n_logits, len(importance)), np.nan)
     numeric = feature_sources[: len(network.scaler.numeric)]

@@ -33,5 +33,5 @@ def restore_network(stored: dict[str, Any]) -> Network:
         torch.from_numpy(np.array(values, np.float64))
         for values in (stored["weights"], *stored["ramps"])
     )
-    layout = Layout(*(stored[name] for name in Layout._fields))
+    layout = Layout(**{name: stored[name] for name in Layout._fields if name in stored})
     return Network(scaler, 0, layout).with_weights(weights, ramps)

@@ -26,12 +26,18 @@ def write_model(parts: Unwrapped, path: str, dtype: np.dtype) -> None:
         logits = add_network(graph, x, classifier, parts.feature_names())
 
     classes = classifier.classes_
-    if len(classes) == 2:
-        logits = graph("Mul", logits, [0.0, 1.0])
-    proba = graph("ReduceMean", graph("Softmax", logits, axis=2), axes=[0], keepdims=0)
+    if is_multilabel := classifier._is_multilabel_:
+        of_members = graph("Sigmoid", logits)
+    else:
+        logits = graph("Mul", logits, [0.0, 1.0]) if len(classes) == 2 else logits
+        of_members = graph("Softmax", logits, axis=2)
+    proba = graph("ReduceMean", of_members, axes=[0], keepdims=0)
     graph.cast(proba, dtype, output="probabilities")
     labels = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
-    graph("Gather", labels, graph("ArgMax", proba, axis=1, keepdims=0), output="label")
+    if is_multilabel:
+        graph.cast(graph("Greater", proba, 0.5), np.int64, output="label")
+    else:
+        graph("Gather", labels, graph("ArgMax", proba, axis=1, keepdims=0), output="label")
 
     def describe(name: str, kind: np.dtype, *shape: int) -> onnx.ValueInfoProto:
         element = helper.np_dtype_to_tensor_dtype(kind)
@@ -40,7 +46,10 @@ def write_model(parts: Unwrapped, path: str, dtype: np.dtype) -> None:
     first = parts.transformers[0][1] if parts.transformers else classifier
     label_dtype = np.dtype(np.float64) if labels.dtype.kind == "f" else labels.dtype
     inputs = [describe("X", dtype, first.n_features_in_)]
-    outputs = [describe("label", label_dtype), describe("probabilities", dtype, len(classes))]
+    outputs = [
+        describe("label", label_dtype, *[len(classes)] * is_multilabel),
+        describe("probabilities", dtype, len(classes)),
+    ]
     model = helper.make_model(
         helper.make_graph(graph.nodes, type(classifier).__name__, inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],

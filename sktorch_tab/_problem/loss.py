@@ -8,9 +8,11 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit, log_expit
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus, threshold
 
@@ -100,6 +102,15 @@ class Loss(ABC):
         logs = np.log(np.where(totals > 0, totals / totals.sum(), 1 / (n_rows + 1)))
         return self.link(torch.from_numpy(logs[:, None] - logs.mean())).numpy()[:, 0]
 
+    @property
+    def of_guessing(self) -> float:
+        """The loss of a model that gives all outcomes the same probability."""
+        return math.log(self.n_classes)
+
+    def centered(self, logits: Any) -> Any:
+        """A tensor or array of logits, without any shift that the probabilities do not show."""
+        return logits
+
 
 class BinaryLoss(Loss):
     """One logit, the log odds of the second class.
@@ -177,6 +188,9 @@ class MultinomialLoss(Loss):
     def link(self, log_proba: Tensor) -> Tensor:
         return log_proba
 
+    def centered(self, logits: Any) -> Any:
+        return logits - logits.mean(-2)[..., None, :]
+
     def log_proba(self, logits: Tensor) -> Tensor:
         return logits.log_softmax(-2)
 
@@ -236,23 +250,64 @@ class MultinomialLoss(Loss):
         return logits
 
 
+class MultilabelLoss(BinaryLoss):
+    """The sum of a binary loss for each label. A row is right if all its labels are.
+
+    `log_proba` has the absence of each label, and then the presence of each.
+    """
+
+    @property
+    def n_logits(self) -> int:  # type: ignore[override]
+        return self.n_classes
+
+    @property
+    def of_guessing(self) -> float:
+        return self.n_classes * math.log(2)
+
+    def link(self, log_proba: Tensor) -> Tensor:
+        absent, present = log_proba.chunk(2, dim=-2)
+        return present - absent
+
+    def score(self, logits: Tensor, indicators: Tensor) -> tuple[Tensor, Tensor]:
+        losses, is_right = super().score(logits, indicators)
+        return losses.sum(-2, keepdim=True), is_right.all(-2, keepdim=True)
+
+    def decision_function(self, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def predict_codes(self, logits: np.ndarray) -> np.ndarray:
+        return (logits > 0).astype(np.int64)
+
+    def predict_proba(self, logits: np.ndarray) -> np.ndarray:
+        return expit(logits)
+
+    def predict_log_proba(self, logits: np.ndarray) -> np.ndarray:
+        return log_expit(logits)
+
+
 def _divergence(change: Tensor, expected: Tensor) -> Tensor:
     """Chi-squared, which is never below the KL divergence."""
     return (change / expected.clamp(min=torch.finfo(change.dtype).tiny)).mul_(change)
 
 
 @cache
-def log_loss(n_classes: int) -> Loss:
+def log_loss(n_classes: int, is_multilabel: bool = False) -> Loss:
+    if is_multilabel:
+        return MultilabelLoss(n_classes)
     return BinaryLoss(2) if n_classes == 2 else MultinomialLoss(n_classes)
 
 
 def loss_of(targets: Targets) -> Loss:
-    return log_loss(len(targets.classes))
+    return log_loss(len(targets.classes), targets.is_multilabel)
 
 
 def base_rates(targets: Targets) -> np.ndarray:
-    return loss_of(targets).base_rates(targets.totals, len(targets.weighted_rows))
+    n_rows = len(targets.weighted_rows)
+    if targets.label_sets is None:
+        return loss_of(targets).base_rates(targets.totals, n_rows)
+    totals = (np.bincount(label, targets.weights, 2) for label in targets.label_sets.T)
+    return np.concatenate([log_loss(2).base_rates(each, n_rows) for each in totals])
 
 
-def loss_of_logits(n_logits: int) -> Loss:
-    return log_loss(max(n_logits, 2))
+def loss_of_logits(n_logits: int, is_multilabel: bool = False) -> Loss:
+    return log_loss(max(n_logits, 2), is_multilabel)

@@ -120,24 +120,25 @@ class Feed:
         n_rows = self.chunk_steps * self.batch_size
         for start in range(0, self.n_steps * self.batch_size, n_rows):
             size = min(n_rows, self.n_steps * self.batch_size - start)
-            rows, codes = np.zeros((2, len(orders), size), np.int64)
+            rows, labels = np.zeros((len(orders), size), np.int64), []
             weights = np.zeros(rows.shape, np.float32)
             for source, (order, (targets, _)) in enumerate(zip(orders, self.sources)):
                 part = order[start : start + size]
                 rows[source, : len(part)], rows[source, len(part) :] = part, order[0]
-                codes[source] = targets.codes[rows[source]]
+                labels.append(targets.labels[rows[source]])
                 raw = 1.0 if targets.weights is None else targets.weights[part]
                 weights[source, : len(part)] = raw / self.divisors[source]
-            yield self._gather(
-                *(
-                    np.ascontiguousarray(a.reshape(len(a), -1, self.batch_size).swapaxes(0, 1))
-                    for a in (rows, codes, weights)
-                )
-            )
+            arrays = (rows, np.stack(labels).reshape(*rows.shape, -1), weights)
+            yield self._gather(*(self._by_step(array) for array in arrays))
 
-    def _gather(self, rows: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> Chunk:
-        index, label, weight = (to_tensor(array, self.device) for array in (rows, codes, weights))
-        target, weight = self.loss.indicators(label[:, :, None, None]), weight[:, :, None, None]
+    def _by_step(self, array: np.ndarray) -> np.ndarray:
+        """(S, T * rows, ...) as (T, S, ..., rows)."""
+        steps = array.reshape(len(array), -1, self.batch_size, *array.shape[2:])
+        return np.ascontiguousarray(steps.swapaxes(0, 1).swapaxes(2, -1))
+
+    def _gather(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Chunk:
+        index, label, weight = (to_tensor(array, self.device) for array in (rows, labels, weights))
+        target, weight = self.loss.indicators(label[:, :, None]), weight[:, :, None, None]
         n_members = rows.shape[1] // len(self.splits)
         spans = [slice(start, start + n_members) for start in range(0, rows.shape[1], n_members)]
         parts = [fold.take(rows[:, s], index[:, s]) for fold, s in zip(self.features, spans)]

@@ -26,7 +26,7 @@ def hold_out(
     for member in range(n_members):
         held = (turn + member * fraction + 1e-9) % 1 < fraction
         # A class that would be left without a training row stays in training.
-        held &= np.bincount(codes[~held], minlength=len(targets.classes))[codes] > 0
+        held &= np.bincount(codes[~held], minlength=targets.n_codes)[codes] > 0
         if not held.any():
             raise ValueError(
                 f"{len(rows)} rows are too few to hold some out for validation. "

@@ -138,7 +138,7 @@ class Job:
         def outcome(fold: int, setting: int, rows: list[dict[str, float]]) -> Outcome:
             own = positions[fold, :, setting]
             moved, resumed = weights[own] - starts[fold], self.folds[fold].is_resumed
-            diverged = has_diverged(moved, rows, self.members.loss.n_classes, resumed)
+            diverged = has_diverged(moved, rows, self.members.loss.of_guessing, resumed)
             module = self.members.trained(fold, setting, weights[own])
             return Outcome(module, saved(own), rows, diverged)
 

@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 
 from .._columns.frames import read_numbers
 from .._data.device import to_tensor
-from .._data.matrix import row_slices
-from .._problem.loss import loss_of_logits
+from .._data.matrix import row_slices, to_numpy
+from .._problem.loss import Loss
 from .callbacks import ctrl_c_presses, schedulers, watch_batches
 from .job import Job
 from .plan import Fold, Outcome, Plan, Split, batches
@@ -45,22 +45,22 @@ def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Out
     return outcomes
 
 
-def _probabilities(logits: Tensor) -> Tensor:
-    return loss_of_logits(logits.shape[1]).log_proba(logits.T).exp().T
-
-
 class _Criterion(nn.Module):
-    """The mean loss of logits (rows, logits) for class codes, for callbacks that ask for it."""
+    """The mean loss of logits (rows, logits) for labels, for callbacks that ask for it."""
 
-    def forward(self, logits: Tensor, codes: Tensor) -> Tensor:
-        loss = loss_of_logits(logits.shape[1])
-        return loss.score(logits.T, loss.indicators(codes.view(1, -1).long()))[0].mean()
+    def __init__(self, loss: Loss) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        indicators = self.loss.indicators(labels.view(len(labels), -1).T.long())
+        return self.loss.score(logits.T, indicators)[0].mean()
 
 
 def _dataset(split: Split, rows: np.ndarray) -> Dataset:
     if len(rows) == split.X.shape[0] and (rows[1:] > rows[:-1]).all():
-        return Dataset(split.X[:], split.targets.codes, length=len(rows))
-    return Dataset(split.X[rows], split.targets.codes[rows], length=len(rows))
+        return Dataset(split.X[:], split.targets.labels, length=len(rows))
+    return Dataset(split.X[rows], split.targets.labels[rows], length=len(rows))
 
 
 class Net(NeuralNetClassifier):
@@ -74,13 +74,12 @@ class Net(NeuralNetClassifier):
         first = job.folds[0]
         super().__init__(
             job.members.module,
-            criterion=_Criterion,
+            criterion=_Criterion(job.members.loss),
             lr=first.settings[0].lr,
             max_epochs=job.plan.n_epochs,
             batch_size=batches(job.plan.batch_size, len(first.train.rows[0]))[0],
             train_split=None,
             callbacks=list(callbacks or ()),
-            predict_nonlinearity=_probabilities,
             classes=np.arange(len(first.train.targets.classes)),
             verbose=int(job.plan.verbose),
             device=job.plan.device,
@@ -133,7 +132,7 @@ class Net(NeuralNetClassifier):
 
     def run(self) -> None:
         """What `partial_fit` does, except that a real Ctrl-C reaches the caller."""
-        data = {"X": self.fold_.train.X, "y": self.fold_.train.targets.codes}
+        data = {"X": self.fold_.train.X, "y": self.fold_.train.targets.labels}
         self.bar_ = tqdm(total=self.max_epochs, unit="epoch") if self.verbose else None
         with ctrl_c_presses() if self.callbacks else nullcontext() as presses:
             try:
@@ -212,7 +211,7 @@ class Net(NeuralNetClassifier):
     def _watched_step(self, rows: np.ndarray, lr_factor: float, inputs: tuple[Any, ...]) -> Tensor:
         train, n_rows = self.fold_.train, max(1, min(len(rows), self.n_unseen_))
         self.n_unseen_ -= n_rows
-        batch = self._batch(train.X[rows[:n_rows]], train.targets.codes[rows[:n_rows]])
+        batch = self._batch(train.X[rows[:n_rows]], train.targets.labels[rows[:n_rows]])
         self.notify("on_batch_begin", batch=batch, training=True)
         logits = self.job_.members.backpropagate(*inputs)
         parameters = list(self.module_.named_parameters())
@@ -233,9 +232,9 @@ class Net(NeuralNetClassifier):
             self.notify("on_batch_begin", batch=batch, training=False)
             self._end_batch("valid", batch, self.held_out_logits_)
 
-    def _batch(self, X: Any, codes: np.ndarray) -> tuple[Any, Tensor]:
+    def _batch(self, X: Any, labels: np.ndarray) -> tuple[Any, Tensor]:
         rows = to_tensor(X, self.device) if isinstance(X, np.ndarray) else X
-        return rows, to_tensor(codes, self.device)
+        return rows, to_tensor(labels, self.device)
 
     def _end_batch(self, prefix: str, batch: tuple[Any, Tensor], logits: Tensor) -> None:
         loss = self.criterion_(logits, batch[1])
@@ -253,6 +252,12 @@ class Net(NeuralNetClassifier):
         X = read_numbers(X)
         for rows in row_slices(X, self.module_.cells_per_row(X)):
             yield self.module_.logits(X[rows]).to(device)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.criterion_.loss.predict_proba(to_numpy(self.forward(X)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.criterion_.loss.predict_codes(to_numpy(self.forward(X))).astype(np.int64)
 
     def __getstate__(self) -> dict[str, Any]:
         """For `Checkpoint(f_pickle=...)`: what prediction needs, without the job and its data."""
