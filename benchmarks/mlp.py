@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
 from sktorch_tab import LogisticRegression, MLPClassifier
-from sktorch_tab._estimators import mlp_training as estimator
+from sktorch_tab._estimators import network_training as estimator
 
 from . import datasets
 from .harness import Table, best_time, race

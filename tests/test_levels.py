@@ -16,7 +16,7 @@ from sktorch_tab._columns.rates import N_FOLDS, PRIOR_ROWS, out_of_fold, rates, 
 from sktorch_tab._data.device import own_torch_modes
 from sktorch_tab._data.targets import read_targets
 from sktorch_tab._estimators.batch import FitInput
-from sktorch_tab._estimators.mlp_training import NetworkState
+from sktorch_tab._estimators.network_training import NetworkState
 
 from .helpers import linear_data, make
 
@@ -85,7 +85,7 @@ def test_no_label_reaches_its_own_row_or_a_member_that_holds_it_out(rng):
     def prepared(labels, rows=None):
         with own_torch_modes(), pytest.MonkeyPatch.context() as patch:
             if rows:  # the holdout is stratified, so it would move with the labels
-                patch.setattr("sktorch_tab._estimators.mlp_training.split_rows", rows)
+                patch.setattr("sktorch_tab._estimators.network_training.split_rows", rows)
             return make("mlp")._prepare(NetworkState(_seed_=0), FitInput(X, labels), False, 1).fold
 
     fold = prepared(y)

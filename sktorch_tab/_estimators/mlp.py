@@ -1,48 +1,26 @@
 """The multi-layer perceptron."""
 
-from collections.abc import Iterator, Sequence
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils import Tags
+import torch
 
-from .._columns.encoding import Encoding, restore_reader, store_reader
 from .._data.device import own_torch_modes
 from .._modules.layers import ACTIVATIONS
 from .._modules.network import Network
-from .._modules.prediction import predict_logits
+from .._modules.prediction import in_blocks, predict_logits
 from .._modules.stored import restore_network, store_network
 from .._training.plan import Outcome, Setting
-from . import mlp_training, raw_input
-from .base import Classifier
-from .batch import Fit, FitInput, Sharing
-from .gradient import (
-    Prepared,
-    train_many,
-    train_on_chunk,
-    train_one,
-)
+from . import mlp_training
+from .batch import FitInput, Sharing
+from .gradient import Prepared
 from .migration import network_from_format_1
-from .mlp_training import NetworkState
-from .nested import CallbackParametersMixin
-from .parameters import (
-    AUTO,
-    BOOLEAN,
-    NONE,
-    POSITIVE,
-    SHARED_RULES,
-    Rule,
-    check_parameters,
-    instance,
-    integer,
-    list_of,
-    number,
-    one_of,
-)
+from .network_base import NETWORK_RULES, NetworkClassifier
+from .network_training import NetworkState
+from .parameters import AUTO, Rule, check_parameters, integer, list_of, number, one_of
 
 
-class MLPClassifier(CallbackParametersMixin, Classifier):
+class MLPClassifier(NetworkClassifier):
     """A multi-layer perceptron that takes raw frames, and by default is a small ensemble.
 
     ``n_estimators=1, embedding=None, dropout=0, early_stopping=False, lr_schedule="constant"`` is
@@ -113,7 +91,7 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
     history_ : list of dict
         One row per epoch, with figures averaged over the members.
     module_ : torch.nn.Module
-        From the numeric input to logits.
+        From the result of `encode` to logits.
     n_iter_ : int
     device_ : str
     n_features_in_ : int
@@ -130,27 +108,15 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
     """
 
     __module__ = "sktorch_tab"
-    _rules: ClassVar[dict[str, Rule]] = SHARED_RULES | {
+    _rules: ClassVar[dict[str, Rule]] = NETWORK_RULES | {
         "hidden_layer_sizes": integer(1) | list_of(integer(1)) | AUTO,
         "activation": one_of(*ACTIVATIONS),
         "dropout": number(0, 1),
-        "solver": one_of("auto", "adamw", "adam", "sgd"),
-        "lr": POSITIVE,
-        "max_iter": integer(1) | AUTO,
-        "early_stopping": BOOLEAN | AUTO,
-        "validation_fraction": number(0, 1, "()") | AUTO,
-        "n_iter_no_change": integer(1),
         "n_estimators": integer(1),
         "embedding": one_of("piecewise", None),
-        "categorical_features": list_of(
-            instance(str | Integral | np.bool_, "a name, position or flag")
-        )
-        | NONE,
     }
     _state_type = NetworkState
     module_: Network
-    device_: str
-    _encoding_: Encoding = None
 
     def __init__(
         self,
@@ -201,60 +167,52 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
         self.verbose = verbose
         self.warm_start = warm_start
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
-    ) -> Self:
-        """Train the networks.
+    def encode(self, X: Any) -> torch.Tensor:
+        """Turn raw columns into the input of ``module_``.
 
         Parameters
         ----------
         X : frame, array-like, sparse matrix or tensor of shape (n_samples, n_features)
-            Numbers at any scale, text, categories, booleans and dates, with missing values. A
-            list of dicts is read as a frame.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Class labels, or a multilabel matrix of 0 and 1.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A weight of k counts as k copies of the row.
-        X_val, y_val : default=None
-            Validation data, in the form of `X` and `y`. With it, no training row is held out.
+            Rows as `predict` takes them.
 
         Returns
         -------
-        self
+        float64 tensor of shape (n_samples, n_inputs)
+            Numbers, category codes and the parts of dates. The module scales them itself.
+
+        Examples
+        --------
+        >>> model = MLPClassifier().fit([["a", 1.5], ["b", 2.5]], [0, 1])
+        >>> model.module_(model.encode([["b", 2.0]])).shape
+        torch.Size([1, 1])
         """
-        data = FitInput(X, y, sample_weight, X_val, y_val)
-        return self._fit_state(lambda: train_one(self, self._start(self.warm_start), data))
+        matrix = self._read(X)
+        with own_torch_modes():
+            return self.module_.scaler.dense(matrix).clone()
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Train for one epoch on a chunk of rows, at a constant learning rate.
-
-        A column takes its scale from the first chunk in which it varies. Levels, missing values
-        and the contents of an empty column may come in any chunk. After a default `fit`, the rate
-        is scaled by the square of the share that the chunks have of all rows seen.
+    def embed(self, X: Any) -> np.ndarray:
+        """Compute the last hidden layer, after its activation.
 
         Parameters
         ----------
         X : frame, array-like, sparse matrix or tensor of shape (n_samples, n_features)
-            The chunk's rows.
-        y : array-like of shape (n_samples,)
-            The chunk's labels.
-        classes : array-like, default=None
-            Every label of the whole data. Required on the first call.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Weights of the rows, relative to one another.
+            Rows as `predict` takes them.
 
         Returns
         -------
-        self
-        """
-        if self.early_stopping is True:
-            raise ValueError("partial_fit does not support early_stopping=True.")
-        return self._fit_state(lambda: train_on_chunk(self, FitInput(X, y, sample_weight), classes))
+        ndarray of shape (n_samples, n_estimators * units)
+            The first member's units, then the second's, and so on.
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
-        return tags
+        Examples
+        --------
+        >>> MLPClassifier(16, n_estimators=2).fit([[0], [1]], [0, 1]).embed([[0.5]]).shape
+        (1, 32)
+        """
+        matrix = self._read(X)
+        if len(self.module_.layers) == 1:
+            raise ValueError("embed needs a hidden layer, but hidden_layer_sizes is empty.")
+        with own_torch_modes():
+            return in_blocks(self.module_.embed, self.module_, matrix)
 
     def _prepare(
         self, state: NetworkState, given: FitInput, partial: bool, n_models: int
@@ -267,19 +225,11 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
     def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
         return mlp_training.adopt(prepared, outcome, explain)
 
-    def _read(self, X: Any) -> Any:
-        return raw_input.read(self, X)
-
     def _sharing(self) -> Sharing | None:
         check_parameters(self, self._rules)
         if type(self).fit is not MLPClassifier.fit or self.callbacks:
             return None
         return Sharing(frozenset({"lr", "weight_decay", "momentum", "dropout"}), spans_folds=True)
-
-    def _fit_many(
-        self, candidates: Sequence[Self], data: Sequence[FitInput], explain: bool
-    ) -> Iterator[Fit]:
-        return train_many(candidates, data, explain)
 
     def _logits(self, X: Any) -> np.ndarray:
         return predict_logits(self.module_, self._read(X), self.device_)
@@ -288,16 +238,12 @@ class MLPClassifier(CallbackParametersMixin, Classifier):
         state = super().__getstate__()
         if "module_" in state:
             state["module_"] = store_network(self.module_)
-        if self._encoding_:
-            state["_encoding_"] = [store_reader(reader) for reader in self._encoding_]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["_format_version"] == 1 and "module_" in state:
             state = network_from_format_1(state)
         super().__setstate__(state)
-        if state.get("_encoding_"):
-            self._encoding_ = [restore_reader(stored) for stored in state["_encoding_"]]
         if "module_" in state:
             with own_torch_modes():
                 self.module_ = restore_network(state["module_"])

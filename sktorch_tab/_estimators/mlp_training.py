@@ -1,39 +1,28 @@
 """What the MLP asks of gradient training, and what it keeps of the result."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from .._columns.encoding import sources_of
-from .._columns.numbers import Number
 from .._modules.network import Layout, Network
-from .._modules.sensitivity import column_effects
 from .._problem.loss import loss_of
-from .._problem.penalty import Penalty
-from .._training.callbacks import stop_training
 from .._training.optimizer import spread_moments
-from .._training.plan import Footprint, Outcome, Plan, Setting
+from .._training.plan import Footprint, Outcome, Setting
 from . import mlp_recipe as recipe
 from .batch import FitInput
-from .gradient import Prepared, Samples, make_fold, plan_training, read_validation, split_rows
+from .gradient import Prepared, Samples, make_fold, read_validation
 from .input_stage import cross_fitted, first_stage, next_stage
-from .raw_input import RawInputState, read_training
-
-# A training row costs about three predictions, so this is under 2% of a fit.
-IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
-
-
-@dataclass(frozen=True)
-class NetworkState(RawInputState):
-    module_: Network | None = None
-    feature_importances_: np.ndarray | None = None
-    feature_directions_: np.ndarray | None = None
-    # After a whitened fit, its rows, and those of the chunks since.
-    _n_fit_rows_: int | None = None
-    _n_chunk_rows_: int | None = None
+from .network_training import (
+    NetworkState,
+    decayed_setting,
+    plan_and_split,
+    with_importances,
+    with_row_counts,
+)
+from .raw_input import read_training
 
 
 def prepare(
@@ -54,17 +43,14 @@ def prepare(
         )
     state = stage.state
 
-    fraction, n_rows = model.validation_fraction, len(data.targets.weighted_rows)
-    if fraction == "auto":
-        fraction = recipe.validation_fraction(n_rows)
-    stops_early = model.early_stopping
-    if stops_early == "auto":
-        can_validate = valid is not None or recipe.can_hold_out(data, fraction)
-        stops_early = can_validate and not partial and not stop_training(model.callbacks)
+    solver = model.solver
+    if solver == "auto":
+        # Whitening needs more batches than a chunk may have.
+        solver = "whitened" if is_embedded and not partial else "adamw"
     size = _footprint(model.n_estimators, stage.scaler.width, layout)
-    plan = _plan(model, state, data, size, partial, n_models)
-    plan = replace(plan, patience=model.n_iter_no_change if stops_early else None)
-    train, held_out = split_rows(model, data, valid, plan, model.n_estimators, float(fraction))
+    plan, train, held_out = plan_and_split(
+        model, state, (data, valid), size, solver, partial, n_models
+    )
 
     if previous:
         network, spread = previous.with_scaler(stage.scaler)
@@ -76,11 +62,7 @@ def prepare(
     fold = make_fold(state, network, splits, plan, partial)
     if plan.solver == "whitened":
         fold.variety = recipe.variety(network, data.evidence.sum())
-    if partial:
-        state = replace(state, _n_chunk_rows_=(state._n_chunk_rows_ or 0) + n_rows)
-    else:
-        state = replace(state, _n_fit_rows_=n_rows if fold.variety else None, _n_chunk_rows_=None)
-    return Prepared(state, fold, plan)
+    return Prepared(with_row_counts(state, data, partial, solver == "whitened"), fold, plan)
 
 
 def _widths(model: Any, data: Samples) -> list[int]:
@@ -107,42 +89,16 @@ def _footprint(n_members: int, n_features: int, layout: Layout) -> Footprint:
     return Footprint(n_members, n_parameters, sum(sizes) + n_columns * n_ramps)
 
 
-def _plan(
-    model: Any, state: NetworkState, data: Samples, size: Footprint, partial: bool, n_models: int
-) -> Plan:
-    n_rows, solver = len(data.targets.weighted_rows), model.solver
-    if solver == "auto":
-        # Whitening needs more batches than a chunk may have.
-        solver = "adamw" if partial or model.embedding is None else "whitened"
-    batch = recipe.batch_size(n_rows) if model.batch_size == "auto" else model.batch_size
-    n_epochs = recipe.n_epochs(n_rows) if model.max_iter == "auto" else int(model.max_iter)
-    return plan_training(model, state, data.X, size, solver, batch, n_epochs, partial, n_models)
-
-
 def setting(model: Any, prepared: Prepared) -> Setting:
-    state, solver = prepared.state, prepared.plan.solver
-    decay = recipe.WEIGHT_DECAY[solver] if model.weight_decay is None else model.weight_decay
-    # Steps at the full rate would undo a fit, so chunks go by their share of all the rows seen.
-    # It is squared, because Adam's steps are also far larger than the fit's whitened ones.
-    n_rows = state._n_chunk_rows_
-    share = (n_rows / (n_rows + (state._n_fit_rows_ or 0))) ** 2 if n_rows else 1.0
-    result = Setting(model.lr, model.momentum, dropout=model.dropout, rate_factor=share)
-    if solver in ("whitened", "adamw"):
-        return replace(result, weight_decay=share * decay)
-    return replace(result, penalty=Penalty(l2=decay))
+    # The share is squared, because Adam's steps are also far larger than the fit's whitened ones.
+    share = prepared.state.chunk_share**2
+    setting = decayed_setting(model, prepared.plan.solver, model.momentum, share)
+    return replace(setting, dropout=model.dropout)
 
 
 def adopt(prepared: Prepared, outcome: Outcome, explain: bool) -> NetworkState:
-    state, train, n_epochs = prepared.state, prepared.fold.train, len(outcome.history)
-    network = outcome.module
+    state, network, n_epochs = prepared.state, outcome.module, len(outcome.history)
     if explain:
-        sources = sources_of(state._encoding_, state.n_features_in_)
-        budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))
-        importance, directions = column_effects(network, train.X, train.targets, sources, budget)
-        # A larger postcode is not more of anything.
-        numbers = [reader for reader in state._encoding_ or () if isinstance(reader, Number)]
-        directions[:, [reader.source for reader in numbers if reader.max_unread]] = np.nan
-        shares = importance / (importance.sum() or 1)
-        state = replace(state, feature_importances_=shares, feature_directions_=directions)
+        state = with_importances(state, network, prepared.fold, n_epochs)
     # In float64 a row gets the same probabilities alone as in a batch.
     return replace(state, module_=network.double(), n_iter_=n_epochs)

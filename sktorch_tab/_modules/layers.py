@@ -72,7 +72,21 @@ def _parameter(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.zeros(shape, dtype=torch.float32, device="cpu"))
 
 
-class Linear(nn.Module):
+class Layer(nn.Module):
+    weight: nn.Parameter
+
+    def run(self, x: Any) -> Any:
+        """The output of every member, in this file's layout."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        """In torch's layout: ([members,] rows, width), with no member axis for a single network."""
+        by_member = x if x.ndim == 3 else x[None]
+        output = self.run(by_member.to(self.weight.dtype).mT).mT.to(x.dtype)
+        return output if x.ndim == 3 else output.squeeze(0)
+
+
+class Linear(Layer):
     """An affine map per member."""
 
     def __init__(self, n_members: int, n_in: int, n_out: int) -> None:
@@ -80,10 +94,13 @@ class Linear(nn.Module):
         self.weight = _parameter(n_members, n_out, n_in)
         self.bias = _parameter(n_members, n_out, 1)
 
+    def extra_repr(self) -> str:
+        return "members={0}, in_features={2}, out_features={1}".format(*self.weight.shape)
+
     def matrix(self) -> Tensor:
         return self.weight
 
-    def forward(self, x: Any) -> Tensor:
+    def run(self, x: Any) -> Tensor:
         weight = self.matrix()
         if isinstance(x, SparseBatch):
             n_dense = 0 if x.leading is None else x.leading.shape[1]
@@ -135,7 +152,7 @@ class GatedLinear(Linear):
         return [flat, bias_grad, gate_grad]
 
 
-class PiecewiseLinearEmbedding(nn.Module):
+class PiecewiseLinearEmbedding(Layer):
     """Describe each of the first `n_columns` features by learned piecewise-linear functions.
 
     Each function mixes fixed ramps, which rise from -1 to 1 between two knots. Its values are put
@@ -160,7 +177,7 @@ class PiecewiseLinearEmbedding(nn.Module):
         self.slope.copy_(torch.from_numpy(slope))
         self.offset.copy_(torch.from_numpy(-slope * (low + high) / 2))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def run(self, x: Any) -> Any:
         return self.trace(x)[0]
 
     def trace(self, x: Any) -> tuple[Any, Tensor]:

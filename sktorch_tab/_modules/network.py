@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .._data.matrix import Matrix, to_numpy
 from .._problem.loss import Loss, loss_of_logits
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
-from .scaler import Scaler, cells_left_out
+from .scaler import Scaler, cells_left_out, stays_sparse
 
 
 class Layout(NamedTuple):
@@ -51,15 +51,45 @@ class Network(nn.Module):
     def n_members(self) -> int:
         return self.linears[0].weight.shape[0]
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.linears[0].weight.dtype
+
+    @property
+    def has_hooks(self) -> bool:
+        """torch has no public way to ask."""
+        return any(part._forward_hooks or part._forward_pre_hooks for part in self.modules())
+
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.linears[0].weight
-        logits = self.average(self.trace(self.scaler(x, weight.dtype).T[None])[0])
+        logits = self.linears[-1](self.last_hidden(x))
+        logits = logits if logits.ndim == 2 else self.average(logits.mT)
         return logits.to(x.dtype) if x.is_floating_point() else logits
 
+    def last_hidden(self, x: Tensor) -> Tensor:
+        """The last layer's input ([members,] rows, units), through calls that hooks can see."""
+        x = self.scaler(x, self.dtype)
+        x = self.embedding(x) if self.embedding else x
+        for layer in self.linears[:-1]:
+            # Some activations work in place, and a hook may have kept the layer's output.
+            x = ACTIVATIONS[self.activation].forward(layer(x).clone())
+        return x
+
     def logits(self, X: Matrix) -> Tensor:
-        """`forward` for rows in any container, in the parameters' dtype."""
-        features = self.scaler.features(X, self.linears[0].weight.dtype)
-        return self.average(self.trace(self.batch(features))[0])
+        """`forward` for rows in any container."""
+        if stays_sparse(X):
+            return self.average(self.member_logits(self.batch(self.scaler.features(X, self.dtype))))
+        return self(self.scaler.dense(X))
+
+    def embed(self, X: Matrix) -> Tensor:
+        """`last_hidden` for rows in any container, with the members side by side."""
+        if stays_sparse(X):
+            hidden = self.layer_inputs(self.batch(self.scaler.features(X, self.dtype)))[-1].mT
+        else:
+            hidden = self.last_hidden(self.scaler.dense(X))
+        return hidden if hidden.ndim == 2 else hidden.transpose(0, 1).flatten(1)
+
+    def member_logits(self, x: Any) -> Tensor:
+        return self.trace(x)[0]
 
     def batch(self, features: Any) -> Any:
         """The scaler's output as an input of `trace` that all members share."""
@@ -109,7 +139,7 @@ class Network(nn.Module):
                 gradients[:0] = embedding.gradients(grad, embedded)
             return gradients
 
-        return linears[-1].forward(inputs[-1]), backward
+        return linears[-1].run(inputs[-1]), backward
 
     def _hidden_layers(
         self, x: Any, masks: Sequence[Tensor] = ()
@@ -117,14 +147,14 @@ class Network(nn.Module):
         """Each layer's input, and each hidden layer's values before and after its activation."""
         activate, inputs, hidden = ACTIVATIONS[self.activation].forward, [x], []
         for depth, layer in enumerate(self.linears[:-1]):
-            before = layer.forward(inputs[-1])
+            before = layer.run(inputs[-1])
             after = activate(before)
             hidden.append((before, after))
             inputs.append(after * masks[depth] if masks else after)
         return inputs, hidden
 
     def layer_inputs(self, x: Any) -> list[Any]:
-        return self._hidden_layers(self.embedding.forward(x) if self.embedding else x)[0]
+        return self._hidden_layers(self.embedding.run(x) if self.embedding else x)[0]
 
     def flat_weights(self) -> Tensor:
         """A copy of all parameters as (M, P)."""

@@ -1,5 +1,8 @@
 """A network's logits for any number of rows, in bounded memory."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,29 +19,38 @@ MANY_ROWS = 8192
 
 
 def predict_logits(network: Network, X: Matrix, fitted_on: str) -> np.ndarray:
-    n_rows, width = X.shape[0], network.n_members * network.cells_per_row(X)
-    device = prediction_device(
-        fitted_on, X, 2.0 * n_rows * network.n_members * network.n_parameters
-    )
-    cells = max(
-        BLOCK_CELLS * 32 if device.type == "cuda" else BLOCK_CELLS, 4 * network.n_parameters
-    )
-    logits = np.empty((n_rows, network.widths[-1]))
+    n_rows = X.shape[0]
+    flops = 2.0 * n_rows * network.n_members * network.n_parameters
+    device = prediction_device(fitted_on, X, flops)
     with own_torch_modes(), torch.inference_mode():
-        if device != network.scaler.center.device:
+        # The faster forms of the network would not have its hooks.
+        if device != network.scaler.center.device and not network.has_hooks:
             network = network.with_weights(network.flat_weights().to(device))
         is_bulk = device == CPU and n_rows >= MANY_ROWS and _suits_float32(network, X)
         predict = BulkNetwork(network).logits if is_bulk else network.logits
-        for rows in row_slices(X, width, cells):
-            logits[rows] = to_numpy(predict(X[rows]))
-    return logits
+        return in_blocks(predict, network, X, device)
+
+
+def in_blocks(
+    function: Callable[[Matrix], Tensor], network: Any, X: Matrix, device: torch.device = CPU
+) -> np.ndarray:
+    """Apply a function to as many rows at a time as suit the size of a network."""
+    cells = max(BLOCK_CELLS if device == CPU else 32 * BLOCK_CELLS, 4 * network.n_parameters)
+    result = None
+    for rows in row_slices(X, network.n_members * network.cells_per_row(X), cells):
+        block = to_numpy(function(X[rows]))
+        if result is None:
+            result = np.empty((X.shape[0], block.shape[1]), block.dtype)
+        result[rows] = block
+    assert result is not None
+    return result
 
 
 def _suits_float32(network: Network, X: Matrix) -> bool:
     """The soft clip bounds the features, and so the rounding, unless the caller allows bfloat16."""
     precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
     is_exact = precision in ("none", "ieee")
-    return is_exact and network.scaler.soft_clip and not stays_sparse(X)
+    return is_exact and network.scaler.soft_clip and not (stays_sparse(X) or network.has_hooks)
 
 
 class BulkNetwork:
@@ -61,7 +73,7 @@ class BulkNetwork:
         if self.table:
             x.baddbmm_(self.of_functions, self.table.functions(features))
         for layer in self.layers[1:]:
-            x = layer.forward(ACTIVATIONS[network.activation].forward(x))
+            x = layer.run(ACTIVATIONS[network.activation].forward(x))
         return network.average(x.double())
 
 
@@ -74,7 +86,9 @@ class EmbeddingTable:
         # (columns, knots). An unused ramp has no ends, and any knot will do in their place.
         self.knots = ends.nan_to_num(0, 0, 0).transpose(0, 1).reshape(n_columns, -1).sort().values
         self.n_members, n_knots = len(slope), self.knots.shape[1]
-        values = [embedding(part[None])[:, : embedding.width] for part in self.knots.split(32, 1)]
+        values = [
+            embedding.run(part[None])[:, : embedding.width] for part in self.knots.split(32, 1)
+        ]
         by_column = torch.cat(values, dim=2).view(self.n_members, n_columns, -1, n_knots)
         self.values = by_column.permute(1, 3, 0, 2).reshape(self.knots.numel(), -1).float()
         self.starts = torch.arange(n_columns, device="cpu")[:, None] * n_knots

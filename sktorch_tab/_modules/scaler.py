@@ -33,7 +33,7 @@ def squash(scaled: Tensor, soft_clip: bool) -> Tensor:
     scaled = scaled.nan_to_num_(0.0).clamp_(-HARD_CLIP, HARD_CLIP)
     if not soft_clip:
         return scaled
-    return scaled.div_(torch.hypot(scaled, scaled.new_full((), SOFT_CLIP))).mul_(SOFT_CLIP)
+    return scaled.div(torch.hypot(scaled, scaled.new_full((), SOFT_CLIP))).mul_(SOFT_CLIP)
 
 
 class Scaler(nn.Module):
@@ -109,8 +109,11 @@ class Scaler(nn.Module):
         """`forward` for rows in any container. If they are sparse and wide, so is the result."""
         if stays_sparse(X):
             return self._forward_sparse(X)
-        dense = X.toarray() if sp.issparse(X) else X
-        return self.forward(to_tensor(dense, self.center.device), dtype)
+        return self.forward(self.dense(X), dtype)
+
+    def dense(self, X: Matrix) -> Tensor:
+        """Rows in any container as an input of `forward`."""
+        return to_tensor(X.toarray() if sp.issparse(X) else X, self.center.device).double()
 
     def beside(self, device: torch.device) -> Self:
         """This scaler, or a copy of it on another device."""

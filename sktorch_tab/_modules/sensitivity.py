@@ -31,8 +31,8 @@ def column_effects(
     sample = np.random.default_rng(0).choice(rows, n_members * n_rows, p=shares)
     if wide:
         return _linearised_effects(network, X[sample], feature_sources)
-    direction = np.full((n_sources, network.widths[-1]), np.nan)
-    flat = network.scaler.features(X[sample], network.linears[0].weight.dtype)
+    direction = np.full((n_sources, network.loss.n_logits), np.nan)
+    flat = network.scaler.features(X[sample], network.dtype)
     # (members, width, 1, rows); the empty axis is for the shuffled column.
     features, shuffled = (
         part.view(n_members, n_rows, -1).mT.contiguous()[:, :, None]
@@ -44,7 +44,7 @@ def column_effects(
     # Source -1 owns no feature, and gives the predictions without shuffling.
     for chosen in torch.arange(-1, n_sources, device="cpu").split(group):
         mixed = torch.where(owner == chosen[:, None], shuffled, features)
-        parts.append(network.trace(mixed.flatten(2))[0].unflatten(2, (-1, n_rows)))
+        parts.append(network.member_logits(mixed.flatten(2)).unflatten(2, (-1, n_rows)))
     logits = torch.cat(parts, dim=2).permute(2, 1, 0, 3).flatten(2)  # (1 + sources, logits, rows)
 
     log_proba = network.loss.log_proba(logits.double())
@@ -89,7 +89,7 @@ def _first_layer_slopes(network: Network, mean: np.ndarray, spread: np.ndarray) 
         return matrix
     n_columns, n_functions = embedding.n_columns, embedding.width
     ends = torch.from_numpy(np.c_[mean - spread, mean + spread][:n_columns]).to(matrix)
-    rises = embedding(ends[None])[:, :n_functions].diff().view(len(matrix), 1, n_columns, -1)
+    rises = embedding.run(ends[None])[:, :n_functions].diff().view(len(matrix), 1, n_columns, -1)
     secants = (rises / ends.diff()).nan_to_num(0, 0, 0)
     slopes = matrix[:, :, n_functions:].clone()
     slopes[:, :, :n_columns] += (

@@ -67,7 +67,7 @@ class WrittenMembers(Members):
         return logits
 
     def predict(self, x: Any, target: Tensor, weight: Tensor, *extras: Any) -> Tensor:
-        return self.network.trace(x)[0]
+        return self.network.member_logits(x)
 
     def trained(self, fold: int, setting: int, weights: np.ndarray) -> Network:
         ramps = [part.chunk(self.shape[0])[fold] for part in self.network.ramps]

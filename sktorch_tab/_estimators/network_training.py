@@ -1,0 +1,90 @@
+"""How the parameters that both networks have become a plan, and a result becomes attributes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._columns.encoding import sources_of
+from .._columns.numbers import Number
+from .._modules.sensitivity import column_effects
+from .._problem.penalty import Penalty
+from .._training.callbacks import stop_training
+from .._training.plan import Fold, Footprint, Plan, Setting, Split
+from . import mlp_recipe as recipe
+from .gradient import Samples, plan_training, split_rows
+from .raw_input import RawInputState
+
+# A training row costs about three predictions, so this is under 2% of a fit.
+IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
+
+
+@dataclass(frozen=True)
+class NetworkState(RawInputState):
+    module_: Any = None
+    feature_importances_: np.ndarray | None = None
+    feature_directions_: np.ndarray | None = None
+    # After a fit that small chunks must not undo, its rows, and those of the chunks since.
+    _n_fit_rows_: int | None = None
+    _n_chunk_rows_: int | None = None
+
+    @property
+    def chunk_share(self) -> float:
+        """Steps at the full rate would undo a fit, so chunks go by their share of all rows seen."""
+        n_rows = self._n_chunk_rows_
+        return n_rows / (n_rows + (self._n_fit_rows_ or 0)) if n_rows else 1.0
+
+
+S = TypeVar("S", bound=NetworkState)
+
+
+def plan_and_split(
+    model: Any,
+    state: NetworkState,
+    samples: tuple[Samples, Samples | None],
+    size: Footprint,
+    solver: str,
+    partial: bool,
+    n_models: int,
+) -> tuple[Plan, Split, Split | None]:
+    """The plan, and each member's share of the training and validation `samples`."""
+    data, valid = samples
+    fraction, n_rows = model.validation_fraction, len(data.targets.weighted_rows)
+    if fraction == "auto":
+        fraction = recipe.validation_fraction(n_rows)
+    stops_early = model.early_stopping
+    if stops_early == "auto":
+        can_validate = valid is not None or recipe.can_hold_out(data, fraction)
+        stops_early = can_validate and not partial and not stop_training(model.callbacks)
+    batch = recipe.batch_size(n_rows) if model.batch_size == "auto" else model.batch_size
+    n_epochs = recipe.n_epochs(n_rows) if model.max_iter == "auto" else int(model.max_iter)
+    plan = plan_training(model, state, data.X, size, solver, batch, n_epochs, partial, n_models)
+    plan = replace(plan, patience=model.n_iter_no_change if stops_early else None)
+    return plan, *split_rows(model, data, valid, plan, size.n_members, float(fraction))
+
+
+def with_row_counts(state: S, data: Samples, partial: bool, is_protected: bool) -> S:
+    """`is_protected` says whether later chunks go by their share after this fit."""
+    n_rows = len(data.targets.weighted_rows)
+    if partial:
+        return replace(state, _n_chunk_rows_=(state._n_chunk_rows_ or 0) + n_rows)
+    return replace(state, _n_fit_rows_=n_rows if is_protected else None, _n_chunk_rows_=None)
+
+
+def decayed_setting(model: Any, solver: str, momentum: float, share: float) -> Setting:
+    decay = recipe.WEIGHT_DECAY[solver] if model.weight_decay is None else model.weight_decay
+    setting = Setting(model.lr, momentum, rate_factor=share)
+    if solver in ("whitened", "adamw"):
+        return replace(setting, weight_decay=share * decay)
+    return replace(setting, penalty=Penalty(l2=decay))
+
+
+def with_importances(state: S, network: Any, fold: Fold, n_epochs: int) -> S:
+    train, sources = fold.train, sources_of(state._encoding_, state.n_features_in_)
+    budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))
+    importance, directions = column_effects(network, train.X, train.targets, sources, budget)
+    # A larger postcode is not more of anything.
+    numbers = [reader for reader in state._encoding_ or () if isinstance(reader, Number)]
+    directions[:, [reader.source for reader in numbers if reader.max_unread]] = np.nan
+    shares = importance / (importance.sum() or 1)
+    return replace(state, feature_importances_=shares, feature_directions_=directions)
