@@ -11,6 +11,7 @@ BENCHMARKS = {
     "campaign": ["proofs"],
     "raw_frames": ["accuracy", "small", "large", "prediction"],
     "mlp": ["tiny", "training", "importances"],
+    "module": ["fits", "grids"],
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],

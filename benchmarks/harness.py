@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 # BLAS and OpenMP threads spin for a moment after their work, and would slow the next contender.
 SETTLE_SECONDS = 0.1
@@ -33,6 +34,11 @@ def race(*calls, rounds=3, **options):
     """The best time of each call. They take turns, so that a slow spell hits them all."""
     times = [[best_time(call, **options)[0] for call in calls] for _ in range(rounds)]
     return np.min(times, axis=0).tolist()
+
+
+def on_one_thread(call):
+    with threadpool_limits(1):
+        call()
 
 
 def geometric_mean(values):

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from sklearn import neural_network
 from sklearn.metrics import log_loss
-from threadpoolctl import threadpool_limits
 
 from sktorch_tab import LogisticRegression, MLPClassifier
 from sktorch_tab._estimators import network_training as estimator
 
 from . import datasets
-from .harness import Table, best_time, race
+from .harness import Table, best_time, on_one_thread, race
 from .plain_skorch import plain_skorch
 
 # Rows x columns x classes, hidden layers, batch size, epochs.
@@ -66,11 +65,6 @@ def importances(names=("phoneme", "spambase", "adult", "optdigits")):
         table.add(name, 100 * effects[0] / fit[0])
 
 
-def _on_one_thread(call):
-    with threadpool_limits(1):
-        call()
-
-
 def training():
     """The peers get float32 data and their better thread count. Ours runs at its defaults."""
     columns = ["Ours, s", "scikit-learn, s", "skorch, s", "Over scikit-learn", "Over skorch"]
@@ -86,7 +80,7 @@ def training():
             partial(m.fit, X, y)
             for m in (textbook(hidden, batch_size, n_epochs), scikit_learn, skorch)
         ]
-        ours, *others = race(*fits, *(partial(_on_one_thread, fit) for fit in fits[1:]), budget=0)
+        ours, *others = race(*fits, *(partial(on_one_thread, fit) for fit in fits[1:]), budget=0)
         peers = np.minimum(others[:2], others[2:]).tolist()
         layers = "-".join(map(str, hidden))
         table.add(name, layers, batch_size, ours, *peers, *(seconds / ours for seconds in peers))

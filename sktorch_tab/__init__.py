@@ -3,6 +3,13 @@
 from ._estimators.logistic import LogisticRegression
 from ._estimators.logistic_cv import LogisticRegressionCV
 from ._estimators.mlp import MLPClassifier
+from ._estimators.module import ModuleClassifier
 from ._search.grid import BatchedGridSearchCV
 
-__all__ = ["BatchedGridSearchCV", "LogisticRegression", "LogisticRegressionCV", "MLPClassifier"]
+__all__ = [
+    "BatchedGridSearchCV",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "MLPClassifier",
+    "ModuleClassifier",
+]

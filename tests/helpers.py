@@ -5,8 +5,16 @@ import pytest
 import torch
 from scipy.special import logsumexp
 from sklearn.base import clone
+from torch import nn
 
-from sktorch_tab import LogisticRegression, MLPClassifier
+from sktorch_tab import LogisticRegression, MLPClassifier, ModuleClassifier
+
+
+class TwoLayers(nn.Sequential):
+    def __init__(self, n_features, n_classes, width=16, dropout=0.1):
+        first, last = nn.Linear(n_features, width), nn.Linear(width, n_classes)
+        super().__init__(first, nn.ReLU(), nn.Dropout(dropout), last)
+
 
 TEXTBOOK = {
     "n_estimators": 1,
@@ -15,15 +23,22 @@ TEXTBOOK = {
     "early_stopping": False,
     "lr_schedule": "constant",
 }
+# What makes each kind run all its epochs, with no dropout and no averaging.
+PLAIN = {
+    "gradient": {"tol": 0, "C": 100},
+    "mlp": TEXTBOOK,
+    "module": {"module__dropout": 0, "early_stopping": False, "lr_schedule": "constant"},
+}
 MODELS = {
     "exact": LogisticRegression(),
     "gradient": LogisticRegression(lr=0.05, max_iter=20, random_state=0),
     "mlp": MLPClassifier((16,), max_iter=15, batch_size=32, n_estimators=2, random_state=0),
+    "module": ModuleClassifier(TwoLayers, max_iter=15, batch_size=32, lr=0.02, random_state=0),
 }
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 every_model = pytest.mark.parametrize("kind", MODELS)
-trained_models = pytest.mark.parametrize("kind", ["gradient", "mlp"])
-networks = pytest.mark.parametrize("kind", ["mlp"])
+trained_models = pytest.mark.parametrize("kind", ["gradient", "mlp", "module"])
+networks = pytest.mark.parametrize("kind", ["mlp", "module"])
 
 
 def make(kind, **parameters):

@@ -15,14 +15,14 @@ from skorch import callbacks as skorch
 from sktorch_tab import LogisticRegression, MLPClassifier
 from sktorch_tab._estimators.parameters import IS_SCIKIT_LEARN_1_9
 
-from .helpers import TEXTBOOK, linear_data, make, trained_models
+from .helpers import PLAIN, linear_data, make, trained_models
 
 X, y = linear_data(400, 30, signal=0.5)
 TRAIN, VALID = (X[:100], y[:100]), {"X_val": X[100:], "y_val": y[100:]}
 
 
 def plain(kind, *callbacks, **parameters):
-    options = TEXTBOOK if kind == "mlp" else {"tol": 0, "C": 100, "lr": 0.02}
+    options = PLAIN[kind] | {"lr": 0.02}
     return make(kind, callbacks=list(callbacks), **options | {"batch_size": 32} | parameters)
 
 

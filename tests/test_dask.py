@@ -110,7 +110,8 @@ def test_predictions_are_lazy(client, kind):
     assert model.predict(lazy.map_blocks(_never, meta=X[:0])).shape == (len(y),)
     assert_array_equal(model.predict(lazy).compute(), model.predict(X))
     for method in (model.predict_proba, model.predict_log_proba, model.decision_function):
-        assert_allclose(method(lazy).compute(), method(X), atol=1e-9)
+        # A user's module runs in float32.
+        assert_allclose(method(lazy).compute(), method(X), atol=1e-5 if kind == "module" else 1e-9)
 
 
 @pytest.mark.parametrize(("kind", "remedy"), [("mlp", "partial_fit"), ("gradient", "exact solver")])

@@ -1,10 +1,12 @@
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sktorch_tab import LogisticRegression, LogisticRegressionCV, MLPClassifier
+from sktorch_tab import LogisticRegression, LogisticRegressionCV, MLPClassifier, ModuleClassifier
+
+from .helpers import TwoLayers
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, MLPClassifier) or getattr(estimator, "lr", None):
+    if getattr(estimator, "lr", None):
         reason = "Repeated rows fall into other batches than weighted rows."
         return {
             f"check_sample_weight_equivalence_on_{kind}_data": reason
@@ -19,6 +21,7 @@ def expected_failures(estimator):
         LogisticRegression(lr=0.05, max_iter=30),
         LogisticRegressionCV(Cs=3, cv=3),
         MLPClassifier(),
+        ModuleClassifier(TwoLayers),
     ],
     expected_failed_checks=expected_failures,
 )

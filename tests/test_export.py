@@ -15,7 +15,7 @@ from sktorch_tab import BatchedGridSearchCV, LogisticRegression, LogisticRegress
 from sktorch_tab._modules.layers import ACTIVATIONS
 from sktorch_tab.export import to_onnx, to_sklearn
 
-from .helpers import every_model, linear_data, make
+from .helpers import linear_data, make
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -58,7 +58,7 @@ def check_onnx(model, X, folder, dtype=np.float64):
         assert labels.tolist() == model.predict(rows).tolist()
 
 
-@every_model
+@pytest.mark.parametrize("kind", ["exact", "gradient", "mlp"])
 @pytest.mark.parametrize("labels", [["no", "$yes"], [5, 7, 9], [False, True], [1.0, 2.0]])
 def test_onnx_has_the_scaling_inside(kind, labels, tmp_path):
     X, y = linear_data(n_classes=len(labels))

@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from sktorch_tab import LogisticRegression, MLPClassifier
 
-from .helpers import TEXTBOOK, every_model, linear_data, make, objective, trained_models
+from .helpers import PLAIN, TEXTBOOK, every_model, linear_data, make, objective, trained_models
 
 
 @pytest.fixture(scope="module")
@@ -193,6 +193,7 @@ FULL_BATCH = {
     "exact": {},
     "gradient": {"batch_size": -1, "solver": "sgd"},
     "mlp": {"batch_size": -1, "early_stopping": False, "dropout": 0},
+    "module": {"batch_size": -1, **PLAIN["module"]},
 }
 
 
@@ -340,8 +341,7 @@ def test_extreme_logits(kind, n_classes):
 def test_every_row_is_trained_on_whatever_the_batch_size(kind, n_rows):
     """Each row has a column of its own, so it can be learned only from itself."""
     X, y = np.eye(n_rows), np.arange(n_rows) % 2
-    options = TEXTBOOK if kind == "mlp" else {"C": 100}
-    assert make(kind, batch_size=32, max_iter=150, **options).fit(X, y).score(X, y) == 1
+    assert make(kind, batch_size=32, max_iter=150, **PLAIN[kind]).fit(X, y).score(X, y) == 1
 
 
 @trained_models
@@ -369,7 +369,8 @@ def test_one_row_alone_or_in_a_batch(kind):
     X, y = linear_data(n_classes=3)
     model = make(kind).fit(X, y)
     alone = np.concatenate([model.predict_proba(row[None]) for row in X[:20]])
-    assert_allclose(alone, model.predict_proba(X)[:20], rtol=1e-12)
+    # A user's module runs in float32.
+    assert_allclose(alone, model.predict_proba(X)[:20], rtol=1e-12, atol=1e-6 * (kind == "module"))
 
 
 @every_model
@@ -381,6 +382,7 @@ def test_a_million_sparse_columns(kind, rng):
         "exact": {},
         "gradient": {"max_iter": 3},
         "mlp": TEXTBOOK | {"hidden_layer_sizes": 4, "max_iter": 5, "lr": 0.1},
+        "module": PLAIN["module"] | {"module__width": 4, "max_iter": 1, "lr": 0.1},
     }
     assert make(kind, **options[kind]).fit(X, y).score(X, y) == 1
 

@@ -39,7 +39,7 @@ def test_global_state_is_left_alone(kind):
     before = _process_state()
     model = pickle.loads(pickle.dumps(make(kind, random_state=None).fit(X, y)))
     model.partial_fit(X, y).predict_proba(X)
-    model.module_(torch.from_numpy(X))
+    model.module_(torch.from_numpy(X).float())
     assert _process_state() == before
 
 

@@ -22,7 +22,9 @@ def waves(rng, shift, levels):
     return X, signal + 0.1 * rng.normal(size=len(X)) > 0
 
 
-@pytest.mark.parametrize(("kind", "levels"), [("gradient", False), ("mlp", False), ("mlp", True)])
+@pytest.mark.parametrize(
+    ("kind", "levels"), [("gradient", False), ("mlp", False), ("mlp", True), ("module", True)]
+)
 def test_a_checkpoint_trained_on_new_rows_is_as_good_as_its_history(kind, levels, rng, tmp_path):
     saved, (X_val, y_val) = Checkpoint(dirname=tmp_path), waves(rng, 1, levels)
     options = {"max_iter": 4, "lr_schedule": "constant"}
@@ -41,7 +43,8 @@ def test_training_goes_on_from_a_checkpoint(kind, tmp_path):
     saved, valid = Checkpoint(dirname=tmp_path), {"X_val": X[300:], "y_val": y[300:]}
     first = make(kind, callbacks=[saved]).fit(X[:300], y[:300], **valid)
     resumed = make(kind, callbacks=[LoadInitState(saved)], lr=1e-9, max_iter=1, random_state=1)
-    resumed.fit(2 * X[:50] + 1, y[:50], **valid)
+    # The checkpoint of a user's module has no scaler, so it needs rows on the same scale.
+    resumed.fit(X[:300] if kind == "module" else 2 * X[:300] + 1, y[:300], **valid)
     best = min(row["valid_loss"] for row in first.history_)
     assert resumed.history_[-1]["valid_loss"] == pytest.approx(best, abs=1e-5)
 

@@ -14,7 +14,7 @@ from sktorch_tab import LogisticRegressionCV
 from sktorch_tab._estimators import base
 from sktorch_tab.inspection import importance_table
 
-from .helpers import every_model, linear_data, make
+from .helpers import TwoLayers, every_model, linear_data, make
 from .stored_models.make import wine
 from .stored_models.odd_columns import odd_columns
 
@@ -50,7 +50,7 @@ def test_round_trips(kind, library, tmp_path):
     model = make(kind).fit(X, y).partial_fit(X, y)
     if library == "skops":
         skops.io.dump(model, path)
-        loaded = skops.io.load(path, trusted=[f"sktorch_tab.{type(model).__name__}"])
+        loaded = skops.io.load(path, trusted=[type(model), TwoLayers])
     else:
         joblib.dump(model, path)
         loaded = joblib.load(path, mmap_mode="r" if library == "memory map" else None)
@@ -60,7 +60,7 @@ def test_round_trips(kind, library, tmp_path):
     )
 
 
-@every_model
+@pytest.mark.parametrize("kind", ["exact", "gradient", "mlp"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_module_gives_the_logits_and_its_state_loads(kind, n_classes, tmp_path):
     X, y = linear_data(n_classes=n_classes)

@@ -268,7 +268,7 @@ def test_class_weight_is_a_factor_on_sample_weight(kind):
 def test_partial_fit_is_one_epoch_and_survives_a_reload(kind):
     X, y = linear_data(n_classes=3)
     options = {"lr_schedule": "constant", "weight_decay": 0.01, "max_iter": 6}
-    options |= {"early_stopping": False, "solver": "adamw"} if kind == "mlp" else {}
+    options |= {"early_stopping": False, "solver": "adamw"} if kind != "gradient" else {}
     steady, reloaded = make(kind, **options), make(kind, **options)
     for _ in range(6):
         steady.partial_fit(X, y, classes=[0, 1, 2])
@@ -362,7 +362,7 @@ class RecordedOperations(GraphedStep):
         return lambda: output.copy_(traced(*self.inputs)), output
 
 
-@trained_models
+@pytest.mark.parametrize("kind", ["gradient", "mlp"])
 def test_replayed_steps_keep_dropout_schedules_weights_and_stopping(kind, monkeypatch, rng):
     X, y = linear_data(n_classes=3)
     weights = rng.uniform(0, 3, len(y))

@@ -71,6 +71,11 @@ def require_memory(n_bytes: float, device: torch.device, remedy: str) -> None:
         )
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """torch's CPU allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
+
+
 def to_tensor(values: Any, device: torch.device = CPU) -> torch.Tensor:
     """View an array as a tensor on `device`, copying only what torch cannot view."""
     if isinstance(values, torch.Tensor):

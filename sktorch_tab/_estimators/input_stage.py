@@ -30,8 +30,11 @@ class InputStage(NamedTuple):
     n_continuous: int = 0  # the leading features, which an embedding may describe
 
 
-def first_stage(state: S, data: Samples, is_robust: bool) -> InputStage:
-    """Unless `is_robust`, the scaling is plain standardisation."""
+def first_stage(state: S, data: Samples, is_robust: bool, rates_all: bool = False) -> InputStage:
+    """Unless `is_robust`, the scaling is plain standardisation.
+
+    With `rates_all` every category gets target rates, which can describe levels that come later.
+    """
     summary = summarize_columns(data.X, data.targets, is_robust)
     is_numeric = ~np.isin(np.arange(data.X.shape[1]), data.coded)
     continuous = is_numeric & summary.continuous & is_robust
@@ -42,9 +45,8 @@ def first_stage(state: S, data: Samples, is_robust: bool) -> InputStage:
     arrays = {name: values[numeric] for name, values in _scaling(summary, is_robust).items()}
     arrays |= {"numeric": numeric, "flagged": np.flatnonzero(summary.has_missing)}
     state = replace(state, _unscaled_=numeric[summary.scale[numeric] == 0])
-    return _with_categories(state, data, is_robust, arrays, {})._replace(
-        n_continuous=int(continuous.sum())
-    )
+    stage = _with_categories(state, data, is_robust, arrays, {}, rates_all)
+    return stage._replace(n_continuous=int(continuous.sum()))
 
 
 def next_stage(state: S, data: Samples, scaler: Scaler, n_embedded: int) -> InputStage:
@@ -131,9 +133,11 @@ def _with_categories(
     is_robust: bool,
     arrays: dict[str, np.ndarray],
     earlier: dict[int, np.ndarray],
+    rates_all: bool = False,
 ) -> InputStage:
     categories = categories_of(state._encoding_)
-    rated = [*earlier, *(i for i, c in categories.items() if c.needs_rates and i not in earlier)]
+    wanted = [column for column, each in categories.items() if rates_all or each.needs_rates]
+    rated = [*earlier, *(column for column in wanted if column not in earlier)]
     before, tallies = {}, {}
     for column in rated:
         n_codes = len(categories[column].levels) + 1

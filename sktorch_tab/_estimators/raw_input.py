@@ -56,7 +56,7 @@ def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tupl
         state = replace(state, _is_multilabel_=True)
     read_y = read_label_sets if state._is_multilabel_ else read_targets
     targets = read_y(data.y, table.shape[0], data.sample_weight, model.class_weight, state.classes_)
-    categorical = _categorical_mask(model.categorical_features, state)
+    categorical = column_mask(model, "categorical_features", state)
     encoding = state._encoding_
     if state.n_iter_ is None:
         encoding = fit_encoding(table, categorical, targets.weighted_rows, is_stream)
@@ -78,18 +78,17 @@ def _encode(table: Any, encoding: Encoding, names: list[str] | None) -> Matrix:
     return matrix
 
 
-def _categorical_mask(features: Any, state: State) -> np.ndarray:
-    mask = np.zeros(state.n_features_in_, bool)
+def column_mask(model: Any, parameter: str, state: State) -> np.ndarray:
+    """The columns that a parameter gives by name, position or flag."""
+    features, mask = getattr(model, parameter), np.zeros(state.n_features_in_, bool)
     marked = [] if features is None else list(features)
     if marked and all(isinstance(item, bool | np.bool_) for item in marked):
         if len(marked) != len(mask):
-            raise ValueError(
-                f"categorical_features has {len(marked)} flags for {len(mask)} columns."
-            )
+            raise ValueError(f"{parameter} has {len(marked)} flags for {len(mask)} columns.")
         return np.array(marked)
     positions: dict[Any, int] = {name: i for i, name in enumerate(state.names or ())}
     positions |= {i: i for i in range(len(mask) if marked else 0)}
     if unknown := [item for item in marked if item not in positions]:
-        raise ValueError(f"categorical_features names {unknown}, which are not columns of X.")
+        raise ValueError(f"{parameter} names {unknown}, which are not columns of X.")
     mask[[positions[item] for item in marked]] = True
     return mask

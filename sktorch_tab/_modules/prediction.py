@@ -1,6 +1,7 @@
 """A network's logits for any number of rows, in bounded memory."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from torch.nn.functional import embedding_bag
 
 from .._data.device import CPU, own_torch_modes, prediction_device
 from .._data.matrix import BLOCK_CELLS, Matrix, row_slices, to_numpy
+from .blueprint import copy_module
 from .layers import ACTIVATIONS, PiecewiseLinearEmbedding
+from .module_network import ModuleNetwork
 from .network import Network
 from .scaler import stays_sparse
 
@@ -29,6 +32,16 @@ def predict_logits(network: Network, X: Matrix, fitted_on: str) -> np.ndarray:
         is_bulk = device == CPU and n_rows >= MANY_ROWS and _suits_float32(network, X)
         predict = BulkNetwork(network).logits if is_bulk else network.logits
         return in_blocks(predict, network, X, device)
+
+
+def predict_module_logits(network: ModuleNetwork, X: Matrix, fitted_on: str) -> np.ndarray:
+    device = prediction_device(fitted_on, X, 2.0 * X.shape[0] * network.n_parameters)
+    with own_torch_modes():
+        # A module that the user has moved off the CPU stays there.
+        if device != network.device == CPU:
+            module, scaler = copy_module(network.module).to(device), network.scaler.beside(device)
+            network = replace(network, module=module, scaler=scaler)
+        return in_blocks(network.logits, network, X, device)
 
 
 def in_blocks(

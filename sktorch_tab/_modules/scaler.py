@@ -111,6 +111,13 @@ class Scaler(nn.Module):
             return self._forward_sparse(X)
         return self.forward(self.dense(X), dtype)
 
+    def dense_features(self, X: Matrix) -> Tensor:
+        """`features` as a contiguous float32 tensor, whatever X is."""
+        features = self.features(X, torch.float32)
+        if sp.issparse(features):
+            features = to_tensor(features.astype(np.float32).toarray())
+        return features.contiguous()
+
     def dense(self, X: Matrix) -> Tensor:
         """Rows in any container as an input of `forward`."""
         return to_tensor(X.toarray() if sp.issparse(X) else X, self.center.device).double()

@@ -1,11 +1,15 @@
 """How much each input column moves a network's predictions."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 import torch
 
 from .._data.matrix import BLOCK_CELLS, Matrix, to_numpy
 from .._data.targets import Targets
+from .module_network import ModuleNetwork
 from .network import Network
 from .scaler import WIDE
 
@@ -13,7 +17,7 @@ MIN_ROWS, MAX_ROWS = 64, 2048
 
 
 def column_effects(
-    network: Network, X: Matrix, targets: Targets, sources: np.ndarray, budget: int
+    network: Network | ModuleNetwork, X: Matrix, targets: Targets, sources: np.ndarray, budget: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Importance (sources,) and direction (logits, sources), from about `budget` predictions.
 
@@ -58,28 +62,45 @@ def column_effects(
 
 
 def _linearised_effects(
-    network: Network, X: Matrix, feature_sources: np.ndarray
+    network: Network | ModuleNetwork, X: Matrix, feature_sources: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For too many columns to shuffle: each one's mean slope, times its spread."""
-    like, n_logits = network.linears[0].weight, network.widths[-1]
-    features = network.scaler.features(X, like.dtype)
+    features, n_logits = network.scaler.features(X, network.dtype), network.loss.n_logits
     values = features if sp.issparse(features) else to_numpy(features)
     mean = values.mean(axis=0)
     variance = np.maximum((values**2).mean(axis=0) - mean**2, 0)
-    matrix = _first_layer_slopes(network, mean, np.sqrt(variance))
-    logits, backward = network.trace(network.batch(features[:MIN_ROWS]))
-    slopes = []
-    for logit in range(n_logits):
-        grad = torch.zeros_like(logits).index_fill_(1, torch.tensor(logit), 1)
-        # The gradient of the first bias is that of the first layer's output.
-        of_bias = backward(grad)[2 if network.embedding else 1]
-        slopes.append(to_numpy((of_bias[:, None] @ matrix).sum((0, 1))))
+    if isinstance(network, Network):
+        slopes = _written_slopes(network, features[:MIN_ROWS], mean, np.sqrt(variance))
+    else:
+        slopes = _autograd_slopes(network, network.scaler.dense_features(X[:MIN_ROWS]))
     effects = network.loss.centered(np.array(slopes))
     importance = np.bincount(feature_sources, (effects**2).sum(0) * variance)
     direction = np.full((n_logits, len(importance)), np.nan)
     numeric = feature_sources[: len(network.scaler.numeric)]
     direction[:, numeric] = np.sign(effects[:, : len(numeric)])
     return importance, direction
+
+
+def _written_slopes(
+    network: Network, features: Any, mean: np.ndarray, spread: np.ndarray
+) -> list[np.ndarray]:
+    """For each logit, its slopes by feature, summed over some rows."""
+    matrix = _first_layer_slopes(network, mean, spread)
+    logits, backward = network.trace(network.batch(features))
+    slopes = []
+    for logit in range(logits.shape[1]):
+        grad = torch.zeros_like(logits).index_fill_(1, torch.tensor(logit), 1)
+        # The gradient of the first bias is that of the first layer's output.
+        of_bias = backward(grad)[2 if network.embedding else 1]
+        slopes.append(to_numpy((of_bias[:, None] @ matrix).sum((0, 1))))
+    return slopes
+
+
+@torch.enable_grad()
+def _autograd_slopes(network: ModuleNetwork, features: torch.Tensor) -> list[np.ndarray]:
+    totals = network.evaluate(features.requires_grad_().clone()).sum(0)
+    gradient = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
+    return [to_numpy(gradient(total, features)[0].sum(0)) for total in totals]
 
 
 def _first_layer_slopes(network: Network, mean: np.ndarray, spread: np.ndarray) -> torch.Tensor:

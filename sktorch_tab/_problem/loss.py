@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ class Loss(ABC):
     """One form of the log loss."""
 
     n_classes: int
+    is_multilabel: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -255,6 +256,8 @@ class MultilabelLoss(BinaryLoss):
 
     `log_proba` has the absence of each label, and then the presence of each.
     """
+
+    is_multilabel = True
 
     @property
     def n_logits(self) -> int:  # type: ignore[override]

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import torch
-
-from .._data.device import own_torch_modes, usable_memory
+from .._data.device import is_out_of_memory, own_torch_modes, usable_memory
 from .net import train
 from .plan import Fold, Footprint, Outcome, Plan, batches
+from .stacked import can_stack
 
 T = TypeVar("T")
 # Beyond about the last-level cache, more models at once make each one slower.
@@ -39,18 +38,13 @@ def _train(folds: dict[int, Fold], chosen: Sequence[int], plan: Plan) -> list[Tr
         with own_torch_modes():
             outcomes = [outcome for models in train(some, plan) for outcome in models]
     except Exception as error:
-        if len(pairs) == 1 or not _is_out_of_memory(error):
+        if len(pairs) == 1 or not is_out_of_memory(error):
             return [(*pair, error, 0.0) for pair in pairs]
     else:
         seconds = (time.perf_counter() - began) / len(pairs)
         return [(*pair, outcome, seconds) for pair, outcome in zip(pairs, outcomes)]
     # Outside the handler, whose traceback would keep the failed job's memory in use.
     return [each for index, s in pairs for each in _train({index: folds[index]}, [s], plan)]
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
 
 
 def _batches(fold: Fold, plan: Plan) -> tuple[int, int]:
@@ -60,14 +54,19 @@ def _batches(fold: Fold, plan: Plan) -> tuple[int, int]:
 def _layout(fold: Fold, plan: Plan) -> tuple[Any, ...]:
     """Folds can share a job if their networks have one shape and their epochs as many steps."""
     shapes = tuple(parameter.shape for parameter in fold.network.parameters())
-    return shapes, _batches(fold, plan)[1], type(fold.train.X), fold.train.X.shape[1]
+    widths = fold.train.X.shape[1], fold.network.scaler.width
+    return shapes, _batches(fold, plan)[1], type(fold.train.X), widths
 
 
 def _capacity(fold: Fold, plan: Plan) -> int:
     """How many models of this size to train at once."""
     network = fold.network
-    # Neighbouring members share their input, so it is left out.
-    cells = network.row_cells - (0 if network.embedding else network.scaler.width)
+    if fold.user:
+        with own_torch_modes():
+            if not can_stack(fold, plan):
+                return 1
+    # Neighbouring members of ours share their input, so it is left out.
+    cells = network.row_cells - (0 if fold.user or network.embedding else network.scaler.width)
     size = Footprint(network.n_members, network.n_parameters, cells)
     room = usable_memory(plan.device) / 8 if plan.device.type == "cuda" else CPU_GROUP_BYTES
     return max(1, int(room / size.n_bytes(_batches(fold, plan)[0])))

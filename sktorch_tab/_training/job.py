@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .autograd import OneModule
 from .feed import CHUNK_CELLS, Chunk, Features, Feed
 from .graph import GraphedStep
+from .members import Members
 from .monitor import Monitor, has_diverged
 from .optimizer import SCHEDULES
 from .plan import Fold, Outcome, Plan, Split
+from .stacked import StackedModules
 from .whitening import is_due
 from .written import WrittenMembers
 
@@ -24,7 +27,7 @@ class Job:
 
     def __init__(self, folds: list[Fold], plan: Plan) -> None:
         self.folds, self.plan = folds, plan
-        self.members = members = WrittenMembers(folds, plan)
+        self.members = members = _members(folds, plan)
         self.shape, self.weights, self.optimizer = members.shape, members.weights, members.optimizer
         if folds[0].optimizer_state:
             self.optimizer.resume(folds[0].optimizer_state)
@@ -109,10 +112,14 @@ class Job:
         return kept
 
     def _tally(self, chunk: Chunk, logits: list[Tensor]) -> Tensor:
-        """Weighted sums of log loss and right answers, (2, sources, settings)."""
+        """Weighted sums of loss and right answers, (2, sources, settings)."""
         stacked = torch.stack(logits).view(len(logits), -1, self.shape[2], *logits[0].shape[1:])
         scores = torch.stack(self.members.loss.score(stacked, chunk.target))
-        return (scores * chunk.weight).sum(5).sum((1, 4), dtype=torch.float64)
+        totals = (scores * chunk.weight).sum(5).sum((1, 4), dtype=torch.float64)
+        if losses := self.members.losses:
+            totals[0] = torch.stack(losses).sum(0).view_as(totals[0])
+            losses.clear()
+        return totals
 
     def _record(self, prefix: str, feed: Feed, totals: Tensor) -> None:
         # This is where the host waits for the device.
@@ -134,11 +141,13 @@ class Job:
         weights, saved = self.weights.cpu().numpy(), self.optimizer.saver()
         positions = np.arange(len(weights)).reshape(self.shape)
         starts = [fold.network.flat_weights().cpu().numpy() for fold in self.folds]
+        # A user's criterion has a scale of its own.
+        guessing_loss = np.inf if self.members.criterion else self.members.loss.of_guessing
 
         def outcome(fold: int, setting: int, rows: list[dict[str, float]]) -> Outcome:
             own = positions[fold, :, setting]
             moved, resumed = weights[own] - starts[fold], self.folds[fold].is_resumed
-            diverged = has_diverged(moved, rows, self.members.loss.of_guessing, resumed)
+            diverged = has_diverged(moved, rows, guessing_loss, resumed)
             module = self.members.trained(fold, setting, weights[own])
             return Outcome(module, saved(own), rows, diverged)
 
@@ -146,6 +155,13 @@ class Job:
             [outcome(fold, setting, rows) for setting, rows in enumerate(histories)]
             for fold, histories in enumerate(self.monitor.histories())
         ]
+
+
+def _members(folds: list[Fold], plan: Plan) -> Members:
+    if not folds[0].user:
+        return WrittenMembers(folds, plan)
+    is_alone = len(folds) == len(folds[0].settings) == 1
+    return OneModule(folds, plan) if is_alone else StackedModules(folds, plan)
 
 
 def _with_batches(

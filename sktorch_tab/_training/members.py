@@ -31,6 +31,8 @@ class Members(ABC):
         self.shape = (len(folds), len(folds[0].train.rows), len(folds[0].settings))
         self.settings = [s for fold in folds for _ in fold.train.rows for s in fold.settings]
         self.loss = folds[0].network.loss
+        self.criterion: Any = None  # the user's, in place of `loss`
+        self.losses: list[Tensor] = []  # each member's under it, for each batch so far
         self.scalers = [fold.network.scaler.beside(plan.device) for fold in folds]
 
     def start_weights(self) -> Tensor:

@@ -71,7 +71,7 @@ class Net(NeuralNetClassifier):
     """
 
     def __init__(self, job: Job, callbacks: Any) -> None:
-        first = job.folds[0]
+        first, self.network_ = job.folds[0], job.members.network
         super().__init__(
             job.members.module,
             criterion=_Criterion(job.members.loss),
@@ -160,7 +160,7 @@ class Net(NeuralNetClassifier):
         return []
 
     def initialize_optimizer(self, triggered_directly: Any = None) -> "Net":
-        self.optimizer_ = self.job_.optimizer
+        self.optimizer_ = self.job_.optimizer.for_callbacks
         return self
 
     def check_data(self, X: Any, y: Any) -> None:
@@ -182,10 +182,10 @@ class Net(NeuralNetClassifier):
         job = self.job_
         if training:
             if self.callbacks:
-                self.optimizer_.hold_frozen()
+                job.optimizer.hold_frozen()
             self.n_unseen_ = len(self.fold_.train.rows[0])
             # A recorded graph would not see a parameter freeze.
-            watched = self.watched_ or self.optimizer_.trainable is not None
+            watched = self.watched_ or job.optimizer.trainable is not None
             job.train_epoch(self._watched_step if watched else None)
         elif job.valid:
             logits = job.validate(job.valid, keep_logits=bool(self.callbacks))
@@ -216,7 +216,8 @@ class Net(NeuralNetClassifier):
         logits = self.job_.members.backpropagate(*inputs)
         parameters = list(self.module_.named_parameters())
         self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
-        self.optimizer_.step(self.optimizer_.coefficients(np.array([lr_factor]))[0])
+        optimizer = self.job_.optimizer
+        optimizer.step(optimizer.coefficients(np.array([lr_factor]))[0])
         self._end_batch("train", batch, logits[0, :, :n_rows].T)
         return logits
 
@@ -238,6 +239,8 @@ class Net(NeuralNetClassifier):
 
     def _end_batch(self, prefix: str, batch: tuple[Any, Tensor], logits: Tensor) -> None:
         loss = self.criterion_(logits, batch[1])
+        if losses := self.job_.members.losses:
+            loss = losses[-1][0] * self.batch_size / len(logits)
         self.history.record_batch(f"{prefix}_loss", loss.item())
         self.history.record_batch(f"{prefix}_batch_size", len(logits))
         self.notify(
@@ -250,8 +253,8 @@ class Net(NeuralNetClassifier):
             yield self.held_out_logits_.to(device)
             return
         X = read_numbers(X)
-        for rows in row_slices(X, self.module_.cells_per_row(X)):
-            yield self.module_.logits(X[rows]).to(device)
+        for rows in row_slices(X, self.network_.cells_per_row(X)):
+            yield self.network_.logits(X[rows]).to(device)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self.criterion_.loss.predict_proba(to_numpy(self.forward(X)))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._data.device import to_tensor
 from .._problem.penalty import Penalty
-from .plan import Plan, Setting
+from .plan import Setting
 from .whitening import Whitening
 
 EPS = 1e-8
@@ -45,13 +45,18 @@ class MemberOptimizer(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, parameters: list[Tensor], weights: Tensor, plan: Plan, settings: list[Setting]
+        self,
+        parameters: list[Tensor],
+        weights: Tensor,
+        solver: str,
+        settings: list[Setting],
+        average: bool,
     ) -> None:
         """`parameters` are views of `weights`, in order."""
-        self.solver, self.weights = plan.solver, weights
+        self.solver, self.weights = solver, weights
         self.grad, self.mean = torch.zeros_like(weights), torch.zeros_like(weights)
-        self.square = torch.zeros_like(weights[:, : 0 if self.solver == "sgd" else None])
-        self.average = None if plan.patience is None else weights.clone()
+        self.square = torch.zeros_like(weights[:, : 0 if solver == "sgd" else None])
+        self.average = weights.clone() if average else None
         self.n_steps = 0
         self.trainable: Tensor | None = None
         self.lr = np.array([setting.lr for setting in settings], np.float64)
@@ -68,7 +73,8 @@ class MemberOptimizer(torch.optim.Optimizer):
         self.embedding: Any = None  # its part of the weights
         self.embedding_decay: Tensor | None = None  # (M, 1, 1, ramps), times the weight decay
         self.whitening: Whitening | None = None
-        for parameter, grad in zip(parameters, views_like(self.grad, parameters)):
+        self.gradients = views_like(self.grad, parameters)
+        for parameter, grad in zip(parameters, self.gradients):
             parameter.grad = grad
         super().__init__(parameters, {"lr": settings[0].lr, "momentum": settings[0].momentum})
 
@@ -81,8 +87,25 @@ class MemberOptimizer(torch.optim.Optimizer):
         """Each member's rate, after what a scheduler did to the parameter group's."""
         return self.lr * (float(self.param_groups[0]["lr"]) / self.defaults["lr"])
 
+    @property
+    def for_callbacks(self) -> torch.optim.Optimizer:
+        return self
+
+    def zero_grad(self, set_to_none: bool = False) -> None:
+        """The parameters' gradients stay views of the buffer."""
+        self.grad.zero_()
+
+    def _collect_gradients(self) -> None:
+        """Take back any gradient that a callback has replaced or removed."""
+        for parameter, view in zip(self.param_groups[0]["params"], self.gradients):
+            if parameter.grad is not view:
+                parameter.grad = (
+                    view.zero_() if parameter.grad is None else view.copy_(parameter.grad)
+                )
+
     def hold_frozen(self) -> None:
         """Keep parameters that a callback has frozen where they are."""
+        self._collect_gradients()
         parameters = self.param_groups[0]["params"]
         flags = [p.new_full((p.numel() // len(self.lr),), p.requires_grad) for p in parameters]
         self.trainable = None if all(p.requires_grad for p in parameters) else torch.cat(flags)
@@ -142,6 +165,7 @@ class MemberOptimizer(torch.optim.Optimizer):
 
     def step(self, coefficients: Tensor) -> None:  # type: ignore[override]
         """`update`, with the hooks that torch and its schedulers put around this method."""
+        self._collect_gradients()
         self.update(coefficients)
 
     def flush_denormals(self) -> None:

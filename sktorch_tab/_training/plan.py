@@ -1,14 +1,15 @@
 """What gradient training is given, and what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from .._data.matrix import Matrix
 from .._data.targets import Targets
-from .._modules.network import Network
 from .._problem.penalty import Penalty
 
 # The weights, their start, best, average and a spare; the gradient, its parts and two moments.
@@ -88,10 +89,20 @@ class Variety:
 
 
 @dataclass
+class UserCode:
+    """What training needs to run a user's module."""
+
+    make: Callable[[], nn.Module]  # a new module at its starting weights
+    example: Tensor  # some rows of its input
+    criterion: Any = None
+    make_optimizer: Callable[..., torch.optim.Optimizer] | None = None
+
+
+@dataclass
 class Fold:
     """One data set, with the network that each of `settings` starts from."""
 
-    network: Network
+    network: Any  # a Network, or with `user` a ModuleNetwork
     train: Split
     valid: Split | None
     settings: list[Setting] = field(default_factory=list)
@@ -100,6 +111,7 @@ class Fold:
     history: list[dict[str, Any]] = field(default_factory=list)
     variety: Variety | None = None
     is_resumed: bool = False  # whether the network starts from an earlier fit of any kind
+    user: UserCode | None = None
 
     @property
     def holds_out(self) -> bool:

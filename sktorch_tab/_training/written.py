@@ -26,7 +26,11 @@ class WrittenMembers(Members):
         network = folds[0].network.with_weights(self.weights, ramps, self.scalers[0])
         self.module = self.network = network
         self.optimizer = optimizer = MemberOptimizer(
-            list(network.parameters()), self.weights, plan, self.settings
+            list(network.parameters()),
+            self.weights,
+            plan.solver,
+            self.settings,
+            plan.patience is not None,
         )
         if plan.solver == "whitened":
             optimizer.whitening = Whitening(network, optimizer.mean, optimizer.grad)

@@ -1,0 +1,63 @@
+"""The scaler in front of a user's module, whose width cannot change once it is built."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._columns.encoding import categories_of, sources_of
+from .._modules.scaler import Scaler
+from .gradient import Samples
+from .input_stage import InputStage, first_stage, next_stage
+from .raw_input import column_mask
+
+
+def module_stage(model: Any, state: Any, data: Samples, is_stream: bool) -> InputStage:
+    if state._scaler_ is not None:
+        return _at_the_same_width(state, data, state._scaler_)
+    stage = first_stage(state, data, is_robust=False, rates_all=is_stream)
+    sources = sources_of(state._encoding_, state.n_features_in_)
+    raw = np.flatnonzero(column_mask(model, "passthrough_features", state)[sources])
+    if not len(raw):
+        return stage
+    if len(coded := np.intersect1d(raw, data.coded)):
+        raise ValueError(
+            f"passthrough_features has column {_name(state, coded[0])}, which holds categories. "
+            "Give it as integer codes, such as OrdinalEncoder makes."
+        )
+    arrays = stage.scaler.arrays()
+    for name, neutral in {"center": 0, "scale": 1, "origin": 0}.items():
+        arrays[name][np.isin(arrays["numeric"], raw)] = neutral
+    state = replace(stage.state, _unscaled_=np.setdiff1d(stage.state._unscaled_, raw))
+    return stage._replace(state=state, scaler=Scaler(False, **arrays))
+
+
+def _at_the_same_width(state: Any, data: Samples, scaler: Scaler) -> InputStage:
+    """Later rows update scales and rates, but bring no flag and no slot."""
+    stage = next_stage(state, data, scaler, 0)
+    old, new = scaler.arrays(), stage.scaler.arrays()
+    if len(changed := np.r_[tuple(np.setxor1d(old[k], new[k]) for k in ("numeric", "coded"))]):
+        raise ValueError(
+            f"Column {_name(state, changed[0])} was empty when the module was built, and now holds "
+            "text or dates, for which the module has no input. Start with rows that have some."
+        )
+    tallies = {column: stage.state._tallies_[column] for column in state._tallies_}
+    for column, n_slots, n_wanted in zip(
+        categories_of(state._encoding_), old["n_slots"], new["n_slots"]
+    ):
+        if n_wanted > n_slots and column not in tallies:
+            warnings.warn(
+                f"Column {_name(state, column)} has new frequent levels, for which the module has "
+                "no input, so they count as unknown. Fit afresh, or stream from the start.",
+                stacklevel=2,
+            )
+    new["slots"][new["slots"] >= np.repeat(old["n_slots"], new["n_codes"])] = 0
+    arrays = new | {name: old[name] for name in ("flagged", "n_slots", "rated")}
+    earlier = {column: stage.earlier[column] for column in tallies}
+    return InputStage(replace(stage.state, _tallies_=tallies), Scaler(False, **arrays), earlier)
+
+
+def _name(state: Any, column: int) -> str:
+    source = int(sources_of(state._encoding_, state.n_features_in_)[column])
+    return repr(state.names[source] if state.names else source)

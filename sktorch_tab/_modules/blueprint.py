@@ -1,0 +1,104 @@
+"""Make a user's module as often as training and loading need it, always with the same start."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from .._data.device import is_out_of_memory
+from .seeding import seeded_libraries
+
+
+class Recipe(NamedTuple):
+    factory: Callable[..., nn.Module]
+    arguments: dict[str, Any]
+    seed: int
+
+    def build(self) -> nn.Module:
+        with seeded_libraries(self.seed):
+            try:
+                module = self.factory(**copy.deepcopy(self.arguments))
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise MemoryError(f"The module does not fit in memory: {error}") from error
+                raise
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"module must give an nn.Module, but gave {type(module).__name__}.")
+        return module
+
+
+class Blueprint(NamedTuple):
+    """A module to copy, or a recipe, which also suits modules that cannot be copied."""
+
+    original: nn.Module
+    recipe: Recipe | None = None
+
+    def make(self) -> nn.Module:
+        module = self.recipe.build() if self.recipe else copy_module(self.original)
+        return module.float().cpu()
+
+
+def blueprint_of(
+    source: Any, params: dict[str, Any], sizes: dict[str, int], seed: int
+) -> Blueprint:
+    """A class or factory is given `params`, and those of the `sizes` that it names."""
+    if isinstance(source, nn.Module):
+        if params:
+            raise ValueError(
+                f"module is an instance, so it cannot be given {list(params)}. Pass its class."
+            )
+        return Blueprint(source)
+    signature = inspect.signature(source)
+    arguments = {name: size for name, size in sizes.items() if name in signature.parameters}
+    try:
+        signature.bind(**arguments | params)
+    except TypeError as error:
+        raise TypeError(
+            f"The module cannot be built: {error}. It is given n_features and n_classes if it has "
+            "parameters of those names, and all others must be in module_params."
+        ) from error
+    recipe = Recipe(source, arguments | params, seed)
+    first = recipe.build()
+    # A factory may hand out layers that exist already, or draw from a generator of its own.
+    return Blueprint(first, recipe if _are_twins(first, recipe.build()) else None)
+
+
+def tensors_of(module: nn.Module) -> Iterator[Tensor]:
+    """Parameters, buffers, and tensors that are plain attributes."""
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    plain = (value for value in attributes if isinstance(value, Tensor))
+    return chain(module.parameters(), module.buffers(), plain)
+
+
+def set_buffers(module: nn.Module, buffers: dict[str, Tensor]) -> None:
+    """In place where that is possible, since layers may share a buffer."""
+    present = dict(module.named_buffers())
+    for name, values in buffers.items():
+        if name in present and not is_lazy(present[name]) and present[name].shape == values.shape:
+            present[name].copy_(values)
+        else:
+            path, _, last = name.rpartition(".")
+            setattr(module.get_submodule(path), last, values)
+
+
+def _are_twins(first: nn.Module, second: nn.Module) -> bool:
+    """Whether they have equal values in memory of their own."""
+    return all(
+        a is not b and (is_lazy(a) or (a.data_ptr() != b.data_ptr() and torch.equal(a, b)))
+        for a, b in zip(tensors_of(first), tensors_of(second))
+    )
+
+
+def copy_module(module: nn.Module, replacements: dict[int, Any] | None = None) -> nn.Module:
+    """A deep copy, with `replacements` for some objects, by their id."""
+    # deepcopy refuses lazy buffers, and results such as weight_norm leaves on its layer.
+    memo: dict[int, Any] = {
+        id(each): nn.UninitializedBuffer() for each in module.buffers() if is_lazy(each)
+    }
+    memo |= {id(each): each.detach().clone() for each in tensors_of(module) if each.grad_fn}
+    return copy.deepcopy(module, memo | (replacements or {}))

@@ -1,0 +1,93 @@
+"""A user's module behind our scaler, as one member whose output becomes our logits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .._data.matrix import Matrix
+from .._problem.loss import Loss
+from .scaler import Scaler
+from .seeding import seeded_torch
+
+# The least probability that float32 holds, and its least distance from 1.
+TINY, EPSILON = torch.finfo(torch.float32).tiny, torch.finfo(torch.float32).eps / 2
+
+
+class Output(NamedTuple):
+    """What a module gives for each row."""
+
+    shape: Sequence[int]  # () or (values,)
+    is_probability: bool
+    row_cells: int  # the values that it computes on the way
+
+
+@dataclass
+class ModuleNetwork:
+    scaler: Scaler
+    module: nn.Module
+    loss: Loss
+    output: Output
+    trained: Sequence[str] = ()  # the parameters that are on the member axis
+
+    n_members = 1
+    dtype = torch.float32
+
+    @cached_property
+    def n_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.module.parameters())
+
+    @property
+    def row_cells(self) -> int:
+        return self.output.row_cells
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.module.parameters()).device
+
+    def cells_per_row(self, X: Matrix) -> int:
+        return self.row_cells
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [self.module.get_parameter(name) for name in self.trained]
+
+    def flat_weights(self) -> Tensor:
+        return torch.cat([parameter.detach().flatten() for parameter in self.parameters()])[None]
+
+    def shaped(self, returned: Any, n_rows: int) -> Tensor:
+        """The module's result as (rows, *shape), even if a `squeeze` took the axis of one row."""
+        output, shape = first_of(returned), (n_rows, *self.output.shape)
+        return output if output.shape == shape else output.reshape(shape)
+
+    def logits_of(self, output: Tensor) -> Tensor:
+        """(rows, logits)."""
+        values = output if output.ndim == 2 else output[:, None]
+        is_per_class = values.shape[1] == self.loss.n_classes and not self.loss.is_multilabel
+        if self.output.is_probability and is_per_class:
+            values = values.clamp(min=TINY).log()
+        elif self.output.is_probability:
+            values = values.clamp(TINY, 1 - EPSILON).logit()
+        return self.loss.link(values.T).T if is_per_class else values
+
+    def evaluate(self, features: Tensor) -> Tensor:
+        """The logits (rows, logits) in evaluation mode."""
+        device = self.device
+        with seeded_torch(0, device):
+            if self.module.training:
+                self.module.eval()
+            return self.logits_of(self.shaped(self.module(features.to(device)), len(features)))
+
+    def logits(self, X: Matrix) -> Tensor:
+        return self.evaluate(self.scaler.dense_features(X))
+
+    def member_logits(self, x: Tensor) -> Tensor:
+        """From (1, width, rows) to (1, logits, rows)."""
+        return self.evaluate(x[0].T.contiguous()).T[None]
+
+
+def first_of(returned: Any) -> Any:
+    """Of several results, the first is the prediction, as in skorch."""
+    return returned[0] if isinstance(returned, tuple | list) else returned

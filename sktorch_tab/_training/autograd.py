@@ -1,0 +1,181 @@
+"""Members that are a user's module, whose gradients come from autograd."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._modules.blueprint import set_buffers
+from .._modules.layers import SparseBatch
+from .._modules.seeding import seeded_torch
+from .criterion import Criterion
+from .feed import Feed
+from .members import Members
+from .optimizer import MemberOptimizer, views_like
+from .plan import Fold, Plan
+from .torch_optimizer import TorchOptimizer
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+# Of a gradient in float32, as a share of its largest entry.
+ROUNDING = 2e-6
+
+
+class AutogradMembers(Members):
+    """The module sees only real rows: sources whose batches differ in length run apart."""
+
+    uses_autograd = True
+
+    def __init__(self, folds: list[Fold], plan: Plan) -> None:
+        super().__init__(folds, plan)
+        assert folds[0].user
+        self.user, self.module = folds[0].user, folds[0].user.make().to(plan.device).train()
+        self.network = replace(folds[0].network, scaler=self.scalers[0], module=self.module)
+        self.batch_norms = [part for part in self.module.modules() if isinstance(part, BATCH_NORMS)]
+        if self.user.criterion is not None:
+            is_weighted = folds[0].train.targets.weights is not None
+            self.criterion = Criterion(self.user.criterion, self.loss, is_weighted, plan.device)
+        self.weights = self.start_weights()
+        # Running statistics belong to the weights that made them, so those are not averaged.
+        self.averages = plan.patience is not None and not list(self.module.buffers())
+
+    @abstractmethod
+    def _forward(self, span: slice, x: Tensor, *labels: Tensor) -> tuple[Tensor, ...]:
+        """`_evaluate` for a span of members, each with its own entry on the first axis."""
+
+    @abstractmethod
+    def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None: ...
+
+    def _evaluate(self, returned: Any, n_rows: int, *labels: Tensor) -> tuple[Tensor, ...]:
+        """One member's logits (rows, logits), and with a criterion also its loss."""
+        output = self.network.shaped(returned, n_rows)
+        logits = self.network.logits_of(output)
+        return (logits, self.criterion(output, logits, *labels)) if self.criterion else (logits,)
+
+    def extras(self, feed: Feed, epoch: int | None) -> Iterable[tuple[Any, ...]]:
+        """Each source's number of real rows, and the step's seed, which all members share."""
+        starts = feed.batch_size * np.arange(feed.n_steps)[:, None]
+        sizes = np.clip(feed.lengths - starts, 0, feed.batch_size)
+        rng = np.random.default_rng([self.plan.seed, 1, epoch or 0])
+        return zip(sizes.tolist(), rng.integers(2**31, size=feed.n_steps).tolist())
+
+    def backpropagate(self, x: Any, target: Tensor, weight: Tensor, *extras: Any) -> Tensor:
+        with torch.enable_grad():
+            logits = self._run(True, x, target, weight, *extras)
+        if self.batch_norms and isinstance(self.optimizer, MemberOptimizer):
+            # A bias before batch norm has no gradient, and Adam would enlarge its rounding error.
+            sizes = self.optimizer.grad.abs()
+            self.optimizer.grad.mul_(sizes.gt_(ROUNDING * sizes.amax(1, keepdim=True)))
+        return logits
+
+    def predict(self, x: Any, target: Tensor, weight: Tensor, *extras: Any) -> Tensor:
+        return self._run(False, x, target, weight, *extras)
+
+    def _run(
+        self, learns: bool, x: Any, target: Tensor, weight: Tensor, sizes: list[int], seed: int
+    ) -> Tensor:
+        if self.module.training != learns:
+            self.module.train(learns)
+        if isinstance(x, SparseBatch):
+            x = x.first_columns(self.scalers[0].width)
+        # Each member gets a copy, since a module may work in place.
+        x = x.mT.clone(memory_format=torch.contiguous_format)
+        batch = [x, target[:, 0].mT, weight[:, 0].mT]  # (S, rows, ...)
+        if (n_settings := self.shape[2]) > 1:
+            batch = [each.repeat_interleave(n_settings, dim=0) for each in batch]
+        n_members, n_rows, _ = batch[1].shape
+        if min(sizes) == n_rows:
+            logits, losses = self._run_span(learns, slice(0, n_members), seed, *batch)
+        else:
+            logits, losses = torch.zeros_like(batch[1]), target.new_zeros(n_members)
+            for span, size in _runs(sizes, n_settings):
+                results = self._run_span(learns, span, seed, *(each[span, :size] for each in batch))
+                logits[span, :size], losses[span] = results
+        if self.criterion:
+            self.losses.append(losses)
+        return logits.mT
+
+    def _run_span(
+        self, learns: bool, span: slice, seed: int, x: Tensor, target: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Any]:
+        """The logits (members, rows, logits), and each member's loss under a criterion."""
+        # One row has no variance, so it is normalised by the running statistics.
+        paused = [each for each in self.batch_norms if each.training] if x.shape[1] == 1 else []
+        for layer in paused:
+            layer.eval()
+        with seeded_torch(seed, self.plan.device):
+            results = self._forward(span, x, *((target, weight[..., 0]) if self.criterion else ()))
+        for layer in paused:
+            layer.train()
+        logits = results[0].detach()
+        if learns and self.criterion:
+            self._backward(span, results[1], torch.ones_like(results[1]))
+        elif learns:
+            self._backward(span, results[0], self.loss.mean(logits.mT).mT.sub_(target).mul_(weight))
+        return logits, results[1].detach() if self.criterion else 0.0
+
+
+class OneModule(AutogradMembers):
+    """The module itself, run as any training loop runs it."""
+
+    def __init__(self, folds: list[Fold], plan: Plan) -> None:
+        super().__init__(folds, plan)
+        parameters = self.network.parameters()
+        for parameter, view in zip(parameters, views_like(self.weights, parameters)):
+            parameter.set_(view)
+        if self.user.make_optimizer:
+            optimizer = self.user.make_optimizer(self.module.parameters())
+            self.optimizer = TorchOptimizer(optimizer, self._closure)
+        else:
+            self.optimizer = MemberOptimizer(
+                parameters, self.weights, plan.solver, self.settings, self.averages
+            )
+        self.kept_buffers: dict[str, Tensor] = {}
+
+    def _forward(self, span: slice, x: Tensor, *labels: Tensor) -> tuple[Tensor, ...]:
+        results = self._evaluate(self.module(x[0]), x.shape[1], *(each[0] for each in labels))
+        return tuple(each[None] for each in results)
+
+    def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None:
+        self.optimizer.zero_grad()
+        if output.requires_grad:
+            output.backward(gradient)
+
+    def backpropagate(self, *batch: Any) -> Tensor:  # type: ignore[override]
+        self.batch = batch
+        return super().backpropagate(*batch)
+
+    def _closure(self) -> Tensor:
+        logits = self.backpropagate(*self.batch)
+        if self.criterion:
+            return self.losses.pop()[0]
+        target, weight = self.batch[1:3]
+        return (self.loss.score(logits, target[:, 0])[0] * weight).sum()
+
+    def keep(self, members: np.ndarray) -> None:
+        super().keep(members)
+        self.kept_buffers = {name: each.clone() for name, each in self.module.named_buffers()}
+
+    def restore(self) -> None:
+        super().restore()
+        set_buffers(self.module, self.kept_buffers)
+
+    def trained(self, fold: int, setting: int, weights: np.ndarray) -> nn.Module:
+        for parameter in self.network.parameters():
+            parameter.set_(parameter.clone())
+        self.module.zero_grad()
+        return self.module.cpu().eval()
+
+
+def _runs(sizes: list[int], n_settings: int) -> Iterable[tuple[slice, int]]:
+    """Spans of members whose batches have one length, with that length."""
+    start = 0
+    for size, run in groupby(sizes):
+        stop = start + n_settings * len(list(run))
+        if size:
+            yield slice(start, stop), size
+        start = stop

@@ -1,0 +1,392 @@
+"""ModuleClassifier against plain torch loops, and with all that users put in a module."""
+
+import copy
+import io
+import pickle
+import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import scale
+from skorch.callbacks import Callback, Freezer, GradientNormClipping, LRScheduler, Unfreezer
+from torch import nn
+from torch.nn import functional
+
+from sktorch_tab import ModuleClassifier
+
+from .helpers import TwoLayers, linear_data, make
+from .modules import NOT_STACKABLE, STACKABLE, Attention, Binned, Residual, Tied, lazy
+from .test_storage import RecordsClasses
+
+X, y = linear_data(n_classes=3)
+FULL_BATCH = {"batch_size": -1, "max_iter": 15, "early_stopping": False, "lr_schedule": "constant"}
+optim = torch.optim
+
+
+def start(n_outputs=3, *last):
+    torch.manual_seed(0)
+    hidden = nn.Linear(5, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh()
+    return nn.Sequential(*hidden, nn.Linear(8, n_outputs), *last)
+
+
+def by_hand(module, make_optimizer, loss_of=None, before_step=None):
+    module, features = copy.deepcopy(module), torch.tensor(scale(X), dtype=torch.float32)
+    loss_of = loss_of or partial(functional.cross_entropy, target=torch.tensor(y))
+    optimizer, losses = make_optimizer(module.parameters()), []
+    for _ in range(FULL_BATCH["max_iter"]):
+        optimizer.zero_grad()
+        (loss := loss_of(module(features))).backward()
+        if before_step:
+            before_step(module)
+        optimizer.step()
+        losses.append(loss.item())
+    return module, losses
+
+
+def assert_follows(model, module, losses):
+    torch.testing.assert_close(model.module_.state_dict(), module.state_dict(), atol=1e-4, rtol=0)
+    assert_allclose([row["train_loss"] for row in model.history_], losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({}, partial(optim.AdamW, weight_decay=0.05)),
+        ({"solver": "adam", "weight_decay": 0.1}, partial(optim.Adam, weight_decay=0.1)),
+        ({"solver": "sgd", "weight_decay": 0}, partial(optim.SGD, momentum=0.9)),
+        ({"optimizer": optim.SGD}, optim.SGD),
+        ({"optimizer": optim.RMSprop, "momentum": 0.5}, partial(optim.RMSprop, momentum=0.5)),
+        (
+            {"optimizer": partial(optim.Adam, amsgrad=True), "momentum": 0.5, "weight_decay": 0.1},
+            partial(optim.Adam, amsgrad=True, betas=(0.5, 0.999), weight_decay=0.1),
+        ),
+    ],
+)
+def test_steps_are_those_of_a_torch_loop(ours, theirs):
+    module = start()
+    model = ModuleClassifier(module, lr=0.02, **FULL_BATCH, **ours).fit(X, y)
+    assert_follows(model, *by_hand(module, partial(theirs, lr=0.02)))
+    torch.testing.assert_close(module.state_dict(), start().state_dict())
+    assert module.training
+    assert all(parameter.grad is None for parameter in module.parameters())
+
+
+def focal(output, target):
+    losses = functional.cross_entropy(output, target, reduction="none")
+    return (1 - (-losses).exp()) ** 2 * losses
+
+
+def mean_focal(output, target):
+    return focal(output, target).mean()
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        nn.CrossEntropyLoss(torch.tensor([1.0, 2, 5]), label_smoothing=0.1),
+        nn.CrossEntropyLoss(reduction="sum"),
+        nn.MultiMarginLoss(),
+        focal,
+        mean_focal,
+    ],
+)
+def test_a_criterion_is_what_is_minimised_and_reported(criterion, is_weighted):
+    options = {"optimizer": optim.SGD, "lr": 0.01, "criterion": criterion}
+    model = ModuleClassifier(start(), **FULL_BATCH, **options)
+    model.fit(X, y, np.full(len(y), 3) if is_weighted else None)
+    sgd, labels = partial(optim.SGD, lr=0.01), torch.tensor(y)
+    assert_follows(model, *by_hand(start(), sgd, lambda output: criterion(output, labels).mean()))
+
+
+@pytest.mark.parametrize("criterion", [nn.CrossEntropyLoss, nn.NLLLoss, focal, mean_focal])
+def test_under_a_criterion_weight_k_is_k_copies(criterion, rng):
+    counts, model = rng.integers(0, 4, len(y)), make("module", criterion=criterion, **FULL_BATCH)
+    copies = model.set_params(module__dropout=0).fit(X.repeat(counts, 0), y.repeat(counts))
+    assert_allclose(
+        clone(model).fit(X, y, counts).predict_proba(X), copies.predict_proba(X), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("n_outputs", "last", "options"),
+    [
+        (1, [nn.Flatten(0)], {}),
+        (1, [], {"criterion": nn.BCEWithLogitsLoss}),
+        (1, [], {"criterion": nn.CrossEntropyLoss}),
+        (1, [nn.Sigmoid()], {"output": "probabilities"}),
+        (1, [nn.Sigmoid()], {"output": "probabilities", "criterion": nn.BCELoss()}),
+        (3, [nn.LogSoftmax(1)], {}),
+        (3, [nn.LogSoftmax(1)], {"criterion": nn.NLLLoss}),
+        (3, [nn.Softmax(1)], {"output": "probabilities"}),
+        (3, [nn.Softmax(1)], {"output": "probabilities", "criterion": nn.NLLLoss}),
+    ],
+)
+def test_every_form_of_output_gives_the_same_model(n_outputs, last, options):
+    labels = y if n_outputs == 3 else y > 0
+    expected = ModuleClassifier(start(n_outputs), **FULL_BATCH).fit(X, labels).predict_proba(X)
+    model = ModuleClassifier(start(n_outputs, *last), **FULL_BATCH, **options).fit(X, labels)
+    assert_allclose(model.predict_proba(X), expected, atol=1e-5)
+    assert_allclose(model.predict_proba(X[:1]), expected[:1], atol=1e-5)
+
+
+@pytest.mark.parametrize("module", [*STACKABLE, *NOT_STACKABLE, Attention])
+def test_a_module_learns_repeats_and_survives_a_pickle(module):
+    def states():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    before, model = states(), make("module", module=module, max_iter=8)
+    proba = model.fit(X, y).predict_proba(X)
+    assert model.score(X, y) > 0.65  # guessing gives 0.41
+    assert_array_equal(clone(model).fit(X, y).predict_proba(X), proba)
+    assert not np.array_equal(
+        clone(model).set_params(random_state=1).fit(X, y).predict_proba(X), proba
+    )
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(loaded.predict_proba(X), proba)
+    assert_array_equal(
+        loaded.partial_fit(X, y).predict_proba(X), model.partial_fit(X, y).predict_proba(X)
+    )
+    assert not np.array_equal(model.predict_proba(X), proba)
+    assert states() == before
+
+
+def test_four_threads_draw_the_same_dropout():
+    model = make("module", module=Residual, max_iter=5)
+    with ThreadPoolExecutor(4) as pool:
+        for proba in pool.map(lambda _: clone(model).fit(X, y).predict_proba(X), range(4)):
+            assert_array_equal(proba, model.fit(X, y).predict_proba(X))
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": optim.AdamW}, {"callbacks": [Callback()]}])
+def test_frozen_parameters_stay_and_shared_ones_stay_shared(options):
+    module = Tied(5, 3)
+    model = make("module", module=module, weight_decay=0.5, **options).fit(X, y)
+    trained = pickle.loads(pickle.dumps(model)).module_
+    assert torch.equal(trained.frozen.weight, module.frozen.weight)
+    assert not trained.frozen.weight.requires_grad
+    assert trained.middle[4].weight is trained.middle[0].weight
+    assert not torch.equal(trained.middle[0].weight, module.middle[0].weight)
+
+
+def test_a_factory_that_hands_out_existing_layers_leaves_them_alone():
+    backbone = nn.Linear(5, 8)
+    before = backbone.weight.clone()
+    make("module", module=lambda n_classes: nn.Sequential(backbone, nn.Linear(8, n_classes))).fit(
+        X, y
+    )
+    assert torch.equal(backbone.weight, before)
+
+
+class Sums(nn.Linear):
+    def __init__(self, n_features, n_classes):
+        super().__init__(n_features, n_classes)
+        self.register_buffer("seen", torch.zeros(1 + n_features))
+
+    def forward(self, x):
+        if self.training:
+            self.seen += functional.pad(x.square(), (1, 0), value=1).sum(0)
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("n_rows", [5, 33, 100])
+def test_the_module_sees_each_row_once_and_no_padding(n_rows):
+    options, y = {"max_iter": 2, "early_stopping": False}, np.arange(n_rows) % 2
+    model = make("module", module=Sums, **options).fit(X[:n_rows], y)
+    assert_allclose(model.module_.seen, 2 * n_rows, rtol=1e-5)
+    normed = make("module", module=Residual, **options).fit(X[:n_rows], y)
+    assert normed.module_.norm.num_batches_tracked == 2 * -(-(n_rows - 1) // 32)
+    assert np.isfinite(normed.partial_fit(X[:1], y[:1]).predict_proba(X)).all()
+
+
+@pytest.mark.parametrize("module", [Residual, TwoLayers])
+def test_early_stopping_restores_weights_and_buffers(module):
+    X, y = linear_data(400, 20, signal=0.5)
+    model = make("module", module=module, max_iter=100)
+    model.fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
+    losses = [row["valid_loss"] for row in model.history_]
+    assert len(losses) == np.argmin(losses) + 11
+    assert log_loss(y[200:], model.predict_proba(X[200:])) == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_callbacks_reach_the_users_own_names_and_optimizer():
+    def clip(module):
+        nn.utils.clip_grad_norm_(module.parameters(), 0.1)
+
+    for options in ({"solver": "sgd", "momentum": 0, "weight_decay": 0}, {"optimizer": optim.SGD}):
+        callbacks = [GradientNormClipping(0.1), Freezer("0.*"), Unfreezer("0.*")]
+        model = ModuleClassifier(start(), lr=0.5, callbacks=callbacks, **FULL_BATCH, **options)
+        assert_follows(model.fit(X, y), *by_hand(start(), partial(optim.SGD, lr=0.5), None, clip))
+        model.set_params(callbacks=[Freezer("0.*"), LRScheduler("StepLR", step_size=1)]).fit(X, y)
+        assert torch.equal(model.module_[0].weight, start()[0].weight)
+        assert_allclose([row["lr"] for row in model.history_[:3]], [0.5, 0.05, 0.005])
+
+
+def test_a_callback_may_clear_the_gradients():
+    class Clears(Callback):
+        def on_batch_begin(self, net, **kwargs):
+            net.module_.zero_grad()
+
+    expected = make("module").fit(X, y).predict_proba(X)
+    assert_allclose(
+        make("module", callbacks=[Clears()]).fit(X, y).predict_proba(X), expected, atol=1e-6
+    )
+
+
+def test_optimizers_with_a_closure_or_sparse_gradients():
+    model = ModuleClassifier(nn.Linear(5, 3), optimizer=optim.LBFGS, lr=1, **FULL_BATCH).fit(X, y)
+    optimum = make("exact", C=np.inf).fit(X, y)
+    assert_allclose(model.predict_proba(X), optimum.predict_proba(X), atol=2e-3)
+    for optimizer in (None, optim.SparseAdam):
+        model = make("module", module=Binned, module__sparse=True, optimizer=optimizer)
+        assert model.fit(X, y).score(X, y) > 0.7
+
+
+def test_an_optimizers_state_lasts_from_chunk_to_chunk():
+    streamed = ModuleClassifier(start(), optimizer=optim.NAdam, **FULL_BATCH)
+    for _ in range(15):
+        streamed = pickle.loads(pickle.dumps(streamed.partial_fit(X, y, classes=[0, 1, 2])))
+    assert_follows(streamed, *by_hand(start(), partial(optim.NAdam, lr=0.01)))
+
+
+def test_a_small_chunk_does_not_undo_a_fit():
+    model = ModuleClassifier(TwoLayers, random_state=0).fit(X, y)
+    before = log_loss(y, model.predict_proba(X))
+    assert log_loss(y, model.partial_fit(X[:3], 2 - y[:3]).predict_proba(X)) < 1.005 * before
+
+
+def test_encode_keeps_the_numeric_columns_in_order():
+    frame = pd.DataFrame({"a": X[:, 0], "kind": np.array(list("uvw"))[y], "b": 9 + 5 * X[:, 1]})
+    model = make("module").fit(frame, y)
+    features = model.encode(frame)
+    assert features.dtype == torch.float32
+    assert_allclose(features[:, :2], scale(X[:, :2]), atol=1e-6)
+    assert_allclose(model.module_(features).detach(), model.decision_function(frame))
+    assert model.feature_importances_[1] > 0.9
+    assert type(model.module_) is TwoLayers
+
+
+class Codes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(20, 1)
+
+    def forward(self, x):
+        return self.table(x[:, 1].long()).squeeze(), "something else"
+
+
+def test_codes_can_pass_through_to_an_embedding(rng):
+    frame = pd.DataFrame({"noise": X[:, 0], "code": rng.integers(0, 20, len(X))})
+    model, odd = make("module", module=Codes, lr=0.2), frame["code"] % 2
+    with pytest.raises(ValueError, match="passthrough_features"):
+        model.fit(frame, odd)
+    assert model.set_params(passthrough_features=["code"]).fit(frame, odd).score(frame, odd) == 1
+    assert_array_equal(model.partial_fit(frame[:1], odd[:1]).encode(frame)[:, 1], frame["code"])
+
+
+def test_a_stream_learns_levels_that_come_after_the_module_is_built(rng):
+    def chunk(levels):
+        codes = rng.choice(levels, 400)
+        return pd.DataFrame({"shop": [f"s{code}" for code in codes], "x": 1.0}), codes % 2
+
+    model = make("module").partial_fit(*chunk([0, 1]), classes=[0, 1])
+    for _ in range(4):
+        model.partial_fit(*chunk(range(8)))
+    assert model.score(*chunk(range(8))) == 1
+    with pytest.warns(UserWarning, match="'shop' has new frequent levels"):
+        make("module").fit(*chunk([0, 1])).partial_fit(*chunk([0, 1, 2]))
+    frame, labels = chunk([0, 1])
+    model = make("module").partial_fit(frame.assign(shop=np.nan), labels, classes=[0, 1])
+    with pytest.raises(ValueError, match="'shop' was empty"):
+        model.partial_fit(frame, labels)
+
+
+def test_nested_parameters():
+    given = {"width": 4}
+    model = clone(make("module", module_params=given).set_params(module__dropout=0.3))
+    assert model.get_params()["module__dropout"] == 0.3
+    assert given == {"width": 4}
+    model.fit(X, y).set_params(module__width=9)
+    assert pickle.loads(pickle.dumps(model)).module_[0].out_features == 4
+    with pytest.raises(ValueError, match="cannot change"):
+        model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("module", [Residual, Residual(5, 3), lazy(3)])
+def test_a_pickle_holds_the_modules_classes_and_arrays(module):
+    model = make("module", module=module, max_iter=2).fit(X, y)
+    reader = RecordsClasses(io.BytesIO(pickle.dumps(model)))
+    reader.found = set()
+    loaded = reader.load()
+    assert not [name for name in reader.found if name.startswith(("sktorch_tab._", "torch._"))]
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert_array_equal(clone(loaded).fit(X, y).predict_proba(X), model.predict_proba(X))
+
+
+def test_edits_of_the_fitted_module_predict_and_are_saved():
+    model, seen = make("module").fit(X, y), []
+    model.module_[1] = nn.Tanh()
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
+    model.module_[0].register_forward_hook(lambda *args: seen.append(len(args[2])))
+    model.module_.train()
+    assert_array_equal(model.predict_proba(X), model.predict_proba(X))
+    assert seen == [300, 300]
+
+
+class Applies(nn.Module):
+    def __init__(self, function, n_outputs=3):
+        super().__init__()
+        self.linear, self.function = nn.Linear(5, n_outputs), function
+
+    def forward(self, x):
+        return self.function(self.linear(x))
+
+
+class Unlisted(nn.Linear):
+    def __init__(self):
+        super().__init__(5, 3)
+        self.layers = [nn.Linear(3, 3)]
+
+    def forward(self, x):
+        return self.layers[0](super().forward(x))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"module": nn.Linear(5, 4)}, r"\(61, 3\), but its output has shape \(61, 4\).*n_classes"),
+        ({"module": Applies(torch.t)}, r"output has shape \(3, 61\)"),
+        ({"module": nn.Linear(9, 3)}, "input of 5 features.*n_features.*LazyLinear"),
+        ({"module": start(3, nn.Softmax(1))}, "softmax.*output='probabilities'"),
+        ({"module": Applies(lambda x: 1 / (1 + (-x).exp()))}, "sigmoid.*output='probabilities'"),
+        ({"output": "probabilities"}, "Use output='logits'"),
+        ({"module": Unlisted}, "nn.ModuleList"),
+        ({"module": start().requires_grad_(False)}, "no parameter to train"),
+        ({"module": start(), "module__width": 3}, r"instance.*\['width'\]"),
+        ({"module__depth": 3}, "unexpected keyword argument 'depth'.*module_params"),
+        ({"module": nn.Linear}, "missing a required argument: 'in_features'"),
+        ({"optimizer": optim.SGD, "solver": "adam"}, "Remove one"),
+        ({"optimizer": optim.Adagrad, "momentum": 0.5}, "has no momentum"),
+        ({"criterion": lambda z, t: focal(z, t).max(), "class_weight": "balanced"}, "each row's"),
+        ({"solver": "sgd", "lr": 1e4}, "diverged.*lr="),
+        ({"solver": "sgd", "lr": 1e30, "criterion": mean_focal}, "diverged.*lr="),
+        ({"module__width": 10**13}, "does not fit in memory.*bytes"),
+    ],
+)
+def test_a_mistake_is_named_with_its_remedy(options, message):
+    with pytest.raises((ValueError, TypeError, MemoryError), match=message):
+        make("module", **options).fit(X, y)
+
+
+def test_logits_that_start_between_zero_and_one_are_not_taken_for_probabilities():
+    module = start()
+    nn.init.zeros_(module[3].weight)
+    nn.init.constant_(module[3].bias, 1 / 3)
+    assert make("module", module=module).fit(X, y).score(X, y) > 0.7
