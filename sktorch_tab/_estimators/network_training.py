@@ -8,6 +8,7 @@ import numpy as np
 from .._columns.encoding import sources_of
 from .._columns.numbers import Number
 from .._modules.sensitivity import column_effects
+from .._problem.loss import loss_of
 from .._problem.penalty import Penalty
 from .._training.callbacks import stop_training
 from .._training.plan import Fold, Footprint, Plan, Setting, Split
@@ -86,5 +87,6 @@ def with_importances(state: S, network: Any, fold: Fold, n_epochs: int) -> S:
     # A larger postcode is not more of anything.
     numbers = [reader for reader in state._encoding_ or () if isinstance(reader, Number)]
     directions[:, [reader.source for reader in numbers if reader.max_unread]] = np.nan
+    directions = directions[-loss_of(train.targets).n_logits :]  # of two classes, the second's
     shares = importance / (importance.sum() or 1)
     return replace(state, feature_importances_=shares, feature_directions_=directions)

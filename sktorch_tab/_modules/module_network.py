@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._data.matrix import Matrix
-from .._problem.loss import Loss
+from .._problem.loss import Loss, MultinomialLoss
 from .scaler import Scaler
 from .seeding import seeded_torch
 
@@ -27,14 +27,21 @@ class Output(NamedTuple):
 
 @dataclass
 class ModuleNetwork:
+    """Two values for two classes stay two logits, which spares autograd their difference."""
+
     scaler: Scaler
     module: nn.Module
-    loss: Loss
+    of_labels: Loss  # the estimator's
     output: Output
     trained: Sequence[str] = ()  # the parameters that are on the member axis
 
     n_members = 1
     dtype = torch.float32
+
+    @cached_property
+    def loss(self) -> Loss:
+        is_pair = self.of_labels.n_logits == 1 and tuple(self.output.shape) == (2,)
+        return MultinomialLoss(2) if is_pair else self.of_labels
 
     @cached_property
     def n_parameters(self) -> int:
@@ -65,12 +72,11 @@ class ModuleNetwork:
     def logits_of(self, output: Tensor) -> Tensor:
         """(rows, logits)."""
         values = output if output.ndim == 2 else output[:, None]
-        is_per_class = values.shape[1] == self.loss.n_classes and not self.loss.is_multilabel
-        if self.output.is_probability and is_per_class:
-            values = values.clamp(min=TINY).log()
-        elif self.output.is_probability:
-            values = values.clamp(TINY, 1 - EPSILON).logit()
-        return self.loss.link(values.T).T if is_per_class else values
+        if not self.output.is_probability:
+            return values
+        if isinstance(self.loss, MultinomialLoss):
+            return values.clamp(min=TINY).log()
+        return values.clamp(TINY, 1 - EPSILON).logit()
 
     def evaluate(self, features: Tensor) -> Tensor:
         """The logits (rows, logits) in evaluation mode."""
@@ -79,6 +85,10 @@ class ModuleNetwork:
             if self.module.training:
                 self.module.eval()
             return self.logits_of(self.shaped(self.module(features.to(device)), len(features)))
+
+    def estimator_logits(self, X: Matrix) -> Tensor:
+        logits = self.logits(X)
+        return logits if self.loss is self.of_labels else logits.diff()
 
     def logits(self, X: Matrix) -> Tensor:
         return self.evaluate(self.scaler.dense_features(X))

@@ -41,7 +41,7 @@ def predict_module_logits(network: ModuleNetwork, X: Matrix, fitted_on: str) -> 
         if device != network.device == CPU:
             module, scaler = copy_module(network.module).to(device), network.scaler.beside(device)
             network = replace(network, module=module, scaler=scaler)
-        return in_blocks(network.logits, network, X, device)
+        return in_blocks(network.estimator_logits, network, X, device)
 
 
 def in_blocks(

@@ -40,12 +40,13 @@ class AutogradMembers(Members):
             is_weighted = folds[0].train.targets.weights is not None
             self.criterion = Criterion(self.user.criterion, self.loss, is_weighted, plan.device)
         self.weights = self.start_weights()
+        self.everyone = slice(0, len(self.weights))
         # Running statistics belong to the weights that made them, so those are not averaged.
         self.averages = plan.patience is not None and not list(self.module.buffers())
 
     @abstractmethod
     def _forward(self, span: slice, x: Tensor, *labels: Tensor) -> tuple[Tensor, ...]:
-        """`_evaluate` for a span of members, each with its own entry on the first axis."""
+        """`_evaluate` for a span of members, from their sources' part of a batch."""
 
     @abstractmethod
     def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None: ...
@@ -54,7 +55,10 @@ class AutogradMembers(Members):
         """One member's logits (rows, logits), and with a criterion also its loss."""
         output = self.network.shaped(returned, n_rows)
         logits = self.network.logits_of(output)
-        return (logits, self.criterion(output, logits, *labels)) if self.criterion else (logits,)
+        if not self.criterion:
+            return (logits,)
+        target, weight = labels
+        return logits, self.criterion(output, logits, target[0].T, weight[0, 0])
 
     def extras(self, feed: Feed, epoch: int | None) -> Iterable[tuple[Any, ...]]:
         """Each source's number of real rows, and the step's seed, which all members share."""
@@ -82,41 +86,41 @@ class AutogradMembers(Members):
             self.module.train(learns)
         if isinstance(x, SparseBatch):
             x = x.first_columns(self.scalers[0].width)
-        # Each member gets a copy, since a module may work in place.
-        x = x.mT.clone(memory_format=torch.contiguous_format)
-        batch = [x, target[:, 0].mT, weight[:, 0].mT]  # (S, rows, ...)
-        if (n_settings := self.shape[2]) > 1:
-            batch = [each.repeat_interleave(n_settings, dim=0) for each in batch]
-        n_members, n_rows, _ = batch[1].shape
-        if min(sizes) == n_rows:
-            logits, losses = self._run_span(learns, slice(0, n_members), seed, *batch)
+        if min(sizes) == x.shape[2]:
+            logits, losses = self._run_span(learns, self.everyone, seed, x, target, weight)
         else:
-            logits, losses = torch.zeros_like(batch[1]), target.new_zeros(n_members)
-            for span, size in _runs(sizes, n_settings):
-                results = self._run_span(learns, span, seed, *(each[span, :size] for each in batch))
-                logits[span, :size], losses[span] = results
+            logits = x.new_zeros(len(self.weights), *target.shape[2:])
+            losses, n = x.new_zeros(len(logits)), self.shape[2]
+            for start, stop, size in _runs(sizes):
+                span = slice(n * start, n * stop)
+                part = (each[start:stop, ..., :size] for each in (x, target, weight))
+                logits[span, :, :size], losses[span] = self._run_span(learns, span, seed, *part)
         if self.criterion:
             self.losses.append(losses)
-        return logits.mT
+        return logits
 
     def _run_span(
         self, learns: bool, span: slice, seed: int, x: Tensor, target: Tensor, weight: Tensor
     ) -> tuple[Tensor, Any]:
-        """The logits (members, rows, logits), and each member's loss under a criterion."""
+        """The logits (members, logits, rows), and each member's loss under a criterion."""
+        n_sources, _, n_logits, n_rows = target.shape
         # One row has no variance, so it is normalised by the running statistics.
-        paused = [each for each in self.batch_norms if each.training] if x.shape[1] == 1 else []
+        paused = [each for each in self.batch_norms if each.training] if n_rows == 1 else []
         for layer in paused:
             layer.eval()
         with seeded_torch(seed, self.plan.device):
-            results = self._forward(span, x, *((target, weight[..., 0]) if self.criterion else ()))
+            results = self._forward(span, x, *((target, weight) if self.criterion else ()))
         for layer in paused:
             layer.train()
-        logits = results[0].detach()
+        logits = results[0].detach().mT.contiguous()
         if learns and self.criterion:
             self._backward(span, results[1], torch.ones_like(results[1]))
         elif learns:
-            self._backward(span, results[0], self.loss.mean(logits.mT).mT.sub_(target).mul_(weight))
-        return logits, results[1].detach() if self.criterion else 0.0
+            residuals = self.loss.mean(logits)
+            residuals.view(n_sources, -1, n_logits, n_rows).sub_(target).mul_(weight)
+            self._backward(span, results[0], residuals.mT)
+        losses = results[1].detach().view(-1) if self.criterion else 0.0
+        return logits.view(-1, n_logits, n_rows), losses
 
 
 class OneModule(AutogradMembers):
@@ -137,8 +141,9 @@ class OneModule(AutogradMembers):
         self.kept_buffers: dict[str, Tensor] = {}
 
     def _forward(self, span: slice, x: Tensor, *labels: Tensor) -> tuple[Tensor, ...]:
-        results = self._evaluate(self.module(x[0]), x.shape[1], *(each[0] for each in labels))
-        return tuple(each[None] for each in results)
+        # A copy, since a module may work in place.
+        rows = x[0].T.clone(memory_format=torch.contiguous_format)
+        return self._evaluate(self.module(rows), x.shape[2], *[each[0] for each in labels])
 
     def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None:
         self.optimizer.zero_grad()
@@ -171,11 +176,11 @@ class OneModule(AutogradMembers):
         return self.module.cpu().eval()
 
 
-def _runs(sizes: list[int], n_settings: int) -> Iterable[tuple[slice, int]]:
-    """Spans of members whose batches have one length, with that length."""
+def _runs(sizes: list[int]) -> Iterable[tuple[int, int, int]]:
+    """Where each run of sources with equally long batches starts and stops, and that length."""
     start = 0
     for size, run in groupby(sizes):
-        stop = start + n_settings * len(list(run))
+        stop = start + len(list(run))
         if size:
-            yield slice(start, stop), size
+            yield start, stop, size
         start = stop

@@ -12,7 +12,7 @@ from .._data.device import to_tensor, usable_memory
 from .._data.matrix import row_slices, to_numpy
 from .._modules.layers import SparseBatch
 from .._modules.scaler import Scaler, stays_sparse
-from .._problem.loss import loss_of
+from .._problem.loss import Loss
 from .plan import Split, batches
 
 CHUNK_CELLS = 2**19
@@ -81,10 +81,15 @@ class Feed:
     """The batches of one epoch. Short batches are padded with rows of no weight."""
 
     def __init__(
-        self, splits: list[Split], features: list[Features], batch_size: int, device: torch.device
+        self,
+        splits: list[Split],
+        features: list[Features],
+        loss: Loss,
+        batch_size: int,
+        device: torch.device,
     ) -> None:
         self.splits, self.features, self.device = splits, features, device
-        self.loss = loss_of(splits[0].targets)
+        self.loss = loss
         self.lengths = np.array([len(rows) for split in splits for rows in split.rows])
         self.batch_size, self.n_steps = batches(batch_size, int(self.lengths.max()))
         # Weights are normalised over all rows, so that a light batch takes a small step.

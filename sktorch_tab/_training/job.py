@@ -47,14 +47,14 @@ class Job:
 
         splits = [fold.train for fold in folds]
         features = features_of(splits)
-        self.train = Feed(splits, features, self.plan.batch_size, device)
+        self.train = Feed(splits, features, members.loss, self.plan.batch_size, device)
         self.valid = None
         if splits := [fold.valid for fold in folds if fold.valid]:
             features = features if folds[0].holds_out else features_of(splits)
             longest = max(len(rows) for split in splits for rows in split.rows)
             cells = longest * len(self.weights) * members.network.cells_per_row(splits[0].X)
             n_batches = -(-cells // (CHUNK_CELLS * (1 if device.type == "cpu" else 256)))
-            self.valid = Feed(splits, features, -(-longest // n_batches), device)
+            self.valid = Feed(splits, features, members.loss, -(-longest // n_batches), device)
         graphed = device.type == "cuda" and not features[0].sparse and not members.uses_autograd
         self.graph = GraphedStep(device) if graphed else None
 

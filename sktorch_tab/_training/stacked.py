@@ -54,13 +54,15 @@ class StackedModules(AutogradMembers):
         return self._evaluate(returned, len(x), *labels)
 
     def _forward(self, span: slice, x: Tensor, *labels: Tensor) -> tuple[Tensor, ...]:
-        return self.mapped(self._tensors(span), x, *labels)
+        # Each member gets a copy of its source's rows, since a module may work in place.
+        batch = (torch.stack([each] * self.shape[2], 1).flatten(0, 1) for each in (x.mT, *labels))
+        return self.mapped(self._tensors(span), *batch)
 
     def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None:
         leaves = self._tensors(span)[: len(self.parameters)]
         gradients = torch.autograd.grad(output, leaves, gradient, materialize_grads=True)
-        flat = [each.reshape(len(each), -1) for each in gradients]
-        torch.cat(flat, dim=1, out=self.optimizer.grad[span])
+        for view, values in zip(self.optimizer.gradients, gradients):
+            (view if span == self.everyone else view[span]).copy_(values)
 
     def keep(self, members: np.ndarray) -> None:
         super().keep(members)
