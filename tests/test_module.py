@@ -262,6 +262,14 @@ def test_a_small_chunk_does_not_undo_a_fit():
     assert log_loss(y, model.partial_fit(X[:3], 2 - y[:3]).predict_proba(X)) < 1.005 * before
 
 
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_even_a_linear_module_finds_a_base_rate_of_one_in_a_thousand(n_outputs, rng):
+    X, y = rng.normal(size=(20_000, 4)), np.arange(20_000) % 1000 == 0
+    torch.manual_seed(0)
+    model = ModuleClassifier(nn.Linear(4, n_outputs), random_state=0).fit(X, y)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.001, rel=0.4)
+
+
 def test_encode_keeps_the_numeric_columns_in_order():
     frame = pd.DataFrame({"a": X[:, 0], "kind": np.array(list("uvw"))[y], "b": 9 + 5 * X[:, 1]})
     model = make("module").fit(frame, y)

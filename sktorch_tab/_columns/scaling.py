@@ -74,8 +74,7 @@ def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -
     fill = _column_sums(known != 0, weights) / np.maximum(known_weight, 1e-300)
     low, high = (to_numpy(extreme(axis=0)) for extreme in (known.min, known.max))
     n_missing = missing.sum(axis=0)
-    center = np.zeros(X.shape[1])
-    scale = _spread_about(center, [(known, weights)])
+    center, scale = np.zeros((2, X.shape[1]))
     has_missing = (n_missing > 0) & (n_missing < len(rows))
     has_inner_zeros = (low < 0) & (high > 0) & (fill < 1 - 1e-9)
     continuous = (_count_between(known, low, high) > 0) | has_inner_zeros
@@ -84,6 +83,8 @@ def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -
     located = ~summary.mostly_zero
     if robust:
         located[fullest(fill, continuous & ~located, MAX_ROBUST_SPARSE_COLUMNS)] = True
+    if len(rest := np.flatnonzero(~located)):
+        scale[rest] = _spread_about(center[rest], [(known[:, rest], weights)])
     columns = np.ascontiguousarray(to_numpy(sample[:, np.flatnonzero(located)]).T)
     center[located], scale[located] = (_medians if robust else _moments)(columns, weights)
     return summary._replace(continuous=continuous & (scale > 0))
@@ -117,12 +118,15 @@ def _count_between(known: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 def _moments(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Means and standard deviations of (columns, rows), leaving out missing values."""
-    shares = ~np.isnan(columns) * weights
-    shares /= shares.sum(1, keepdims=True)
+    is_known = ~np.isnan(columns)
+    totals = _column_sums(is_known.T, weights)
     # From the smallest value, so that a constant column's mean is exact.
-    lowest = np.nanmin(columns, axis=1, keepdims=True)
-    mean = lowest[:, 0] + np.nansum(shares * (columns - lowest), axis=1)
-    return mean, np.sqrt(np.nansum(shares * (columns - mean[:, None]) ** 2, axis=1))
+    lowest = np.fmin.reduce(columns, axis=1)
+    excess = np.where(is_known, columns - lowest[:, None], 0)
+    mean = _column_sums(excess.T, weights) / totals
+    excess -= mean[:, None]
+    excess *= excess * is_known
+    return lowest + mean, np.sqrt(_column_sums(excess.T, weights) / totals)
 
 
 def _medians(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

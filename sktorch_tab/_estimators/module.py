@@ -41,7 +41,8 @@ class ModuleClassifier(NetworkClassifier):
     optimizer : torch.optim class, default=None
         It replaces `solver`. Give it other arguments with ``functools.partial``.
     solver : {'auto', 'adamw', 'adam', 'sgd'}, default='auto'
-        Each steps and decays weights as its namesake in ``torch.optim``. 'auto' is AdamW.
+        Each steps and decays weights as its namesake in ``torch.optim``. 'auto' is AdamW, with
+        longer steps for the last bias where a class is rare.
     lr : float, default=0.01
         The learning rate.
     weight_decay : float, default=None

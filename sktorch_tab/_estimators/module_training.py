@@ -13,8 +13,8 @@ from .._modules.blueprint import Recipe, blueprint_of, copy_module
 from .._modules.module_network import ModuleNetwork, Output
 from .._modules.scaler import Scaler, cells_left_out
 from .._modules.stored_module import restore_module, store_built
-from .._problem.loss import loss_of
-from .._training.plan import Footprint, Outcome, Setting, UserCode
+from .._problem.loss import base_rates, loss_of
+from .._training.plan import Fold, Footprint, Outcome, Setting, UserCode
 from .._training.torch_optimizer import optimizer_arguments
 from .batch import FitInput
 from .gradient import Prepared, Samples, make_fold, read_validation
@@ -30,6 +30,8 @@ from .network_training import (
 from .raw_input import read_training
 
 DEFAULT_MOMENTUM = 0.9
+# At the default rate a bias gets so far in good time.
+NEAR_LOGITS = 1.5
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,23 @@ def setting(model: Any, prepared: Prepared) -> Setting:
     momentum = DEFAULT_MOMENTUM if model.momentum is None else model.momentum
     if model.optimizer is not None:
         return Setting(model.lr, momentum)
-    return decayed_setting(model, prepared.plan.solver, momentum, prepared.state.chunk_share)
+    setting = decayed_setting(model, prepared.plan.solver, momentum, prepared.state.chunk_share)
+    if model.solver == "auto" and not prepared.state._n_chunk_rows_:
+        setting.rate_factor = _bias_factors(prepared.fold)
+    return setting
+
+
+def _bias_factors(fold: Fold) -> Any:
+    """The MLP starts at the base rates. A module's last bias must get there, so it steps faster."""
+    network, distance = fold.network, np.abs(base_rates(fold.train.targets)).max()
+    sizes = [parameter.numel() for parameter in network.parameters()]
+    names = zip(network.trained, sizes)
+    is_bias = [name.endswith("bias") and size == network.loss.n_logits for name, size in names]
+    if distance <= NEAR_LOGITS or not any(is_bias):
+        return 1.0
+    factors = np.ones(len(sizes))
+    factors[np.flatnonzero(is_bias)[-1]] = (distance / NEAR_LOGITS) ** 2
+    return np.repeat(factors, sizes)
 
 
 def adopt(prepared: Prepared, outcome: Outcome, explain: bool) -> ModuleState:

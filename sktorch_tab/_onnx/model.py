@@ -16,6 +16,8 @@ OPSET, IR_VERSION = 17, 8
 
 def write_model(parts: Unwrapped, path: str, dtype: np.dtype) -> None:
     graph, classifier = Graph(), parts.classifier
+    if hasattr(classifier, "module"):
+        raise TypeError("to_onnx does not take a ModuleClassifier.")
     x = graph.cast("X", np.float64)
     for name, step in parts.transformers:
         x = add_transformer(graph, x, name, step)
