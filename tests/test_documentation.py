@@ -40,6 +40,7 @@ def test_the_demo(monkeypatch, capsys):
 def test_match_outcomes(example, capsys):
     result = example("match_outcomes.py", "league_of_legends_data_large.csv")
     assert result["training_loss"] == pytest.approx(0.6903, abs=1e-4)
+    assert result["module_loss"] == pytest.approx(0.6903, abs=1e-4)
     assert result["accuracy"] == pytest.approx(0.545, abs=0.006)
     assert "agrees: True" in capsys.readouterr().out
 
@@ -65,7 +66,7 @@ def test_scorecard(example):
 
 def test_loan_approval(example):
     accuracies = example("loan_approval.py", "loan_prediction_train.csv")["accuracies"]
-    assert list(accuracies.values()) == pytest.approx([0.80] * 2, abs=0.02)
+    assert list(accuracies.values()) == pytest.approx([0.80] * 3, abs=0.02)
 
 
 def test_admissions(example):

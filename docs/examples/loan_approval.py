@@ -1,9 +1,10 @@
-"""A deep network behind a ColumnTransformer for text and blanks, and the default on the raw frame.
+"""A deep network behind a ColumnTransformer, against the default and a module on the raw frame.
 
 Usage: python loan_approval.py loan_prediction_train.csv
 """
 
 import sys
+from itertools import pairwise
 
 import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -11,9 +12,24 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from torch import nn
 
-from sktorch_tab import MLPClassifier
+from sktorch_tab import MLPClassifier, ModuleClassifier
 from sktorch_tab.plotting import plot_importances
+
+
+class DeepNetwork(nn.Module):
+    def __init__(self, n_features):
+        super().__init__()
+        sizes = pairwise([n_features, 64, 64, 32, 32])
+        self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
+        self.dropout, self.last = nn.Dropout(0.15), nn.Linear(32, 1)
+
+    def forward(self, x):
+        for layer in self.hidden:
+            x = self.dropout(layer(x).relu())
+        return self.last(x)
+
 
 X = pd.read_csv(sys.argv[1]).drop(columns="Loan_ID")
 y = X.pop("Loan_Status")
@@ -31,7 +47,11 @@ network = MLPClassifier(
     (64, 64, 32, 32), "relu", dropout=0.15, solver="sgd", lr=0.1, momentum=0.8, weight_decay=1e-6,
     batch_size=64, n_estimators=1, embedding=None, n_iter_no_change=30, random_state=0,
 )  # fmt: skip
-models = {"Pipeline": make_pipeline(columns, network), "Raw frame": MLPClassifier(random_state=0)}
+models = {
+    "Pipeline": make_pipeline(columns, network),
+    "Raw frame": MLPClassifier(random_state=0),
+    "Own module": ModuleClassifier(DeepNetwork, random_state=0),
+}
 
 print(f"Always guessing yes: accuracy {(y == 'Y').mean():.3f}")
 accuracies = {}

@@ -11,8 +11,9 @@ from sklearn.metrics import classification_report, confusion_matrix, log_loss, r
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import nn
 
-from sktorch_tab import BatchedGridSearchCV, LogisticRegression
+from sktorch_tab import BatchedGridSearchCV, LogisticRegression, ModuleClassifier
 from sktorch_tab.inspection import importance_table
 from sktorch_tab.plotting import plot_report, plot_search
 
@@ -28,6 +29,15 @@ model = Pipeline([("scale", StandardScaler()), ("sgd", sgd)]).fit(X, y)
 training_loss, accuracy = log_loss(y, model.predict_proba(X)), model.score(X_test, y_test)
 print(f"Training loss {training_loss:.4f}, test accuracy {accuracy:.3f}")
 print("Guessing has a loss of 0.6931: this file has almost no signal, and what follows is noise.")
+
+# The same model as it is often written by hand.
+by_hand = ModuleClassifier(
+    nn.Sequential(nn.Linear(X.shape[1], 1), nn.Sigmoid()), output="probabilities",
+    criterion=nn.BCELoss(), solver="sgd", lr=0.01, weight_decay=0.01, batch_size=-1, max_iter=1000,
+    early_stopping=False, lr_schedule="constant",
+)  # fmt: skip
+module_loss = log_loss(y, by_hand.fit(X, y).predict_proba(X))
+print(f"One nn.Linear with a sigmoid: training loss {module_loss:.4f}")
 
 search = BatchedGridSearchCV(model, {"sgd__lr": [0.01, 0.05, 0.1]}).fit(X, y)
 predicted = search.predict(X_test)
