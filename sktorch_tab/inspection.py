@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from ._data.device import own_torch_modes
 from ._data.matrix import to_numpy
+from ._data.modes import own_torch_modes
 from ._estimators.batch import FitInput
 from ._estimators.exact import read_rows
 from ._estimators.linear import LinearClassifier, LinearState

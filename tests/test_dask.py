@@ -2,6 +2,7 @@ import os
 import signal
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import joblib
@@ -97,6 +98,59 @@ def test_bad_partitions_are_named(client):
     X[4000, 3] = np.nan
     with pytest.raises(ValueError, match="NaN, in column 3"):
         LogisticRegression().fit(*partitioned(X, y))
+
+
+def table_of(n_rows=2000):
+    X, y = linear_data(n_rows, 3)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    return frame.assign(y=y, w=1 + y + X[:, 0] ** 2, key=np.arange(n_rows) % 97)
+
+
+SHUFFLES = {
+    "set_index": lambda table: table.set_index("key"),
+    "shuffle": lambda table: table.shuffle("key", ignore_index=True),
+    "merge": lambda table: table.merge(table[["a"]], on="a"),
+}
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_after_a_shuffle_rows_match_or_are_refused(client, shuffle, method):
+    table, features = table_of(), list("abc")
+    expected = LogisticRegression().fit(table[features], table["y"], table["w"])
+    scheduler = client if method == "p2p" else "threads"
+    with dask.config.set({"dataframe.shuffle.method": method, "scheduler": scheduler}):
+        plain = dd.from_pandas(table, npartitions=4)
+        lazy = SHUFFLES[shuffle](plain)
+        data = lazy[features], lazy["y"], lazy["w"]
+        score = expected.score(table[features], table["y"], table["w"])
+        assert expected.score(*data) == pytest.approx(score)
+        if shuffle == "set_index":
+            assert_allclose(LogisticRegression().fit(*data).coef_, expected.coef_, atol=1e-3)
+        for y in (table["y"], table["y"].to_numpy(), plain["y"]):
+            for call in (LogisticRegression().fit, expected.score):
+                with pytest.raises(ValueError, match=r"same shuffle.*persist"):
+                    call(lazy[features], y)
+
+
+def test_a_local_series_beside_a_frame_that_dask_has_sorted(client):
+    table = table_of().sample(frac=1, random_state=0)
+    X, y = table[list("abc")], table["y"]
+    with pytest.raises(ValueError, match="same index in another order"):
+        LogisticRegression().fit(dd.from_pandas(X, npartitions=3), y)
+    model = LogisticRegression().fit(dd.from_pandas(X, npartitions=3, sort=False), y)
+    assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_, atol=1e-3)
+
+
+def test_files_whose_columns_differ_in_order(client, tmp_path):
+    table = table_of()[list("abcy")]
+    table[:1000].to_csv(tmp_path / "0.csv", index=False)
+    table[1000:][list("ybac")].to_csv(tmp_path / "1.csv", index=False)
+    lazy, y = dd.read_csv(tmp_path / "*.csv"), table.pop("y")
+    model = LogisticRegression().fit(lazy.drop(columns="y"), lazy["y"])
+    assert_allclose(model.coef_, LogisticRegression().fit(table, y).coef_, atol=1e-3)
+    assert_array_equal(model.predict(lazy.drop(columns="y")).compute(), model.predict(table))
 
 
 def _never(block):

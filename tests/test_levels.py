@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from sktorch_tab import BatchedGridSearchCV, MLPClassifier
 from sktorch_tab._columns.rates import N_FOLDS, PRIOR_ROWS, out_of_fold, rates, tally
-from sktorch_tab._data.device import own_torch_modes
+from sktorch_tab._data.modes import own_torch_modes
 from sktorch_tab._data.targets import read_targets
 from sktorch_tab._estimators.batch import FitInput
 from sktorch_tab._estimators.network_training import NetworkState

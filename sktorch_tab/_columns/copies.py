@@ -14,7 +14,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._data.device import device_of, to_tensor
+from .._data.device import at_once, device_of, float64_device, to_tensor
 from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._data.targets import Targets
 
@@ -87,11 +87,16 @@ def _scramble(bits: Tensor, odd: Tensor | int = GOLDEN_RATIO) -> Tensor:
 def _hash_rows(X: Matrix) -> np.ndarray:
     """Sums of the cells' hashes, which are the same for sparse rows as for dense ones."""
     factors = _scramble(torch.arange(1, X.shape[1] + 1, device="cpu")) | 1
-    return np.concatenate([_hash_block(X[rows], factors) for rows in row_slices(X, cells=2**17)])
+    return np.concatenate(
+        [
+            _hash_block(X[rows], factors)
+            for rows in row_slices(X, cells=at_once(2**17, device_of(X)))
+        ]
+    )
 
 
 def _hash_block(X: Matrix, factors: Tensor) -> np.ndarray:
-    values = to_tensor(X.data) if sp.issparse(X) else to_tensor(X, device_of(X))
+    values = to_tensor(X.data) if sp.issparse(X) else to_tensor(X, float64_device(device_of(X)))
     # Adding zero gives -0.0 the bits of 0.0, and no input holds an infinity.
     bits = values.double().nan_to_num(np.inf).add_(0.0).view(torch.int64)
     if not sp.issparse(X):

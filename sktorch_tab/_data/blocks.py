@@ -36,7 +36,7 @@ class Block(ABC):
     ) -> None:
         self.device, self.dtype = device, dtype
         self.codes = to_tensor(codes, device)[None]
-        self.weights = None if weights is None else to_tensor(weights, device).to(dtype)
+        self.weights = None if weights is None else to_tensor(weights, device, dtype)
         self.memo: dict[str, Any] = {}  # outlives the block; anything in it can be made again
         self.cache: dict[str, tuple[Any, Any]] | None = {}  # None where memory is short
 

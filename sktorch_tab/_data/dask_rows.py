@@ -1,23 +1,22 @@
 """Dask partitions as a source of row blocks. Only sums travel; the rows stay where they are."""
 
-import copy
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 import torch
+from dask.base import get_scheduler
 from dask.sizeof import sizeof
-from distributed import default_client
+from distributed import Client
 from torch import Tensor
 
-from .device import choose_device, own_torch_modes
-from .matrix import Matrix, comes_from, require_finite, to_numpy
+from .dask_partitions import partitions_of, require_matching
+from .device import choose_device
+from .matrix import Matrix, require_finite
+from .modes import own_torch_modes
 from .rows import LocalRows, Rows
 from .targets import Targets, class_factors, encode_labels, read_weights, require_classes
 
@@ -28,11 +27,8 @@ class Partition:
     """One partition's checked rows, which live on a worker."""
 
     def __init__(self, read: Callable[[Any], Matrix], X: Any, y: Any, sample_weight: Any) -> None:
-        if X.shape[0] != len(y):
-            raise ValueError(
-                f"A partition of X has {X.shape[0]} rows, but that of y has {len(y)}. "
-                "Partition X, y and sample_weight alike."
-            )
+        require_matching(X, y, "y")
+        require_matching(X, sample_weight, "sample_weight")
         self.X: Any = read(X) if len(y) else np.empty((0, X.shape[1]), np.float32)
         self.targets = Targets(*encode_labels(y), read_weights(sample_weight, len(y)))
         self.views: dict[Any, LocalRows | None] = {}
@@ -105,34 +101,6 @@ def _add_up(*parts: list[np.ndarray]) -> list[np.ndarray]:
     ]
 
 
-def _pieces(values: Any, X: Any, X_pieces: list[Any]) -> list[Any]:
-    """y or the weights, cut where X is."""
-    if values is None or np.isscalar(values):
-        return [values] * len(X_pieces)
-    if not comes_from(values, "dask"):
-        known = isinstance(X, da.Array) and not np.isnan(X.shape[0])
-        lengths = X.chunks[0] if known else dask.compute(*(piece.shape[0] for piece in X_pieces))
-        if sum(lengths) != len(values):
-            raise ValueError(
-                f"X has {sum(lengths)} rows, but y or sample_weight has {len(values)}."
-            )
-        return np.split(to_numpy(values), np.cumsum(lengths)[:-1])
-    if isinstance(values, da.Array) and isinstance(X, da.Array) and values.shape[0] == X.shape[0]:
-        values = values.rechunk({0: X.chunks[0]})
-    pieces = values.to_delayed(optimize_graph=False)
-    return list(pieces.ravel()) if isinstance(values, da.Array) else pieces
-
-
-def _row_partitions(X: Any) -> tuple[Any, list[Any], pd.DataFrame | None]:
-    """X with whole rows in each partition, those partitions, and a frame's empty header."""
-    if X.ndim != 2:
-        raise ValueError(f"Expected a 2D Dask array or DataFrame, got {X.ndim}D.")
-    if isinstance(X, da.Array):
-        X = X.rechunk({1: -1})
-        return X, list(X.to_delayed()[:, 0]), None
-    return X, X.to_delayed(optimize_graph=False), pd.DataFrame(columns=X.columns)
-
-
 class DaskRows(Rows):
     """On a cluster, partitions stay with the workers between passes, and a lost one is remade."""
 
@@ -146,19 +114,15 @@ class DaskRows(Rows):
         device: Any,
     ) -> None:
         """`read` makes a matrix of each partition."""
-        X, pieces, self.header = _row_partitions(X)
-        labels, weights = (_pieces(values, X, pieces) for values in (y, sample_weight))
-        if not len(pieces) == len(labels) == len(weights):
-            raise ValueError(
-                f"X has {len(pieces)} partitions, but y has {len(labels)} and sample_weight "
-                f"{len(weights)}. Partition them alike."
-            )
+        parts = partitions_of(X)
+        X, pieces, self.header = parts
+        labels, weights = parts.beside(y, "y"), parts.beside(sample_weight, "sample_weight")
         self.partitions = [
             dask.delayed(Partition)(read, *each) for each in zip(pieces, labels, weights)
         ]
         # Without a cluster there is nowhere to spill to, so each pass reads the partitions again.
-        with suppress(ValueError):
-            self.partitions = default_client().persist(self.partitions)
+        if isinstance(client := getattr(get_scheduler(), "__self__", None), Client):
+            self.partitions = client.persist(self.partitions)
         described = dask.compute(*(dask.delayed(Partition.describe)(p) for p in self.partitions))
         described = [part for part in described if len(part["classes"])]
         if not described:
@@ -177,9 +141,9 @@ class DaskRows(Rows):
         require_classes(self.classes, self.totals, self.n_rows)
         self.n_stored, self.is_sparse = sum(merged["n_stored"]), any(merged["sparse"])
         self.holds_float32 = all(merged["single"])
-        self.dtype = torch.float32 if self.holds_float32 else torch.float64
         self.version = uuid.uuid4()  # of the blocks that workers keep
         self.device = torch.device("cpu" if device == "auto" else device)
+        self.dtype = self.first_dtype()
 
     def _forget_blocks(self) -> None:
         self.version = uuid.uuid4()
@@ -194,21 +158,3 @@ class DaskRows(Rows):
 
     def require_finite(self, names: Any) -> None:
         dask.compute(*(dask.delayed(Partition.require_finite)(p, names) for p in self.partitions))
-
-
-def map_lazily(
-    model: Any, method: str, X: Any, empty: np.ndarray, check_columns: Callable[[Any, int], None]
-) -> da.Array:
-    """A prediction method's result as a Dask array, partitioned like X. `empty` is its type."""
-    X, pieces, header = _row_partitions(X)
-    check_columns(header, X.shape[1])
-    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(pieces)
-    shared = dask.delayed(copy.deepcopy(model), traverse=False)
-    results = (dask.delayed(_predict)(shared, method, piece, empty) for piece in pieces)
-    return da.concatenate(
-        [da.from_delayed(r, (n, *empty.shape[1:]), meta=empty) for r, n in zip(results, lengths)]
-    )
-
-
-def _predict(model: Any, method: str, X: Any, empty: np.ndarray) -> np.ndarray:
-    return getattr(model, method)(X).astype(empty.dtype, copy=False) if X.shape[0] else empty

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .blocks import Block, Products
-from .device import empty_matrix, to_tensor
+from .device import at_once, device_of, empty_matrix, to_tensor
 from .matrix import Matrix, row_slices
 from .products import Panels
 
@@ -32,7 +32,7 @@ def _with_constant(X: Tensor, shift: np.ndarray | None, dtype: torch.dtype) -> T
     for start in range(0, X.shape[0], size):
         copy[start : start + size, :-1] = X[start : start + size]
     if shift is not None and shift.any():
-        copy[:, :-1] -= to_tensor(shift, X.device).to(dtype)
+        copy[:, :-1] -= to_tensor(shift, X.device, dtype)
     copy[:, -1] = 1
     return copy
 
@@ -49,7 +49,10 @@ class DenseBlock(Block):
 
     def __init__(self, X: Matrix, shift: np.ndarray | None, *args: Any) -> None:
         super().__init__(*args)
-        X = to_tensor(X, self.device)
+        # Rounding before the trip halves it, and the device may have no float64.
+        X = to_tensor(
+            X, self.device, self.dtype if device_of(X) != self.device and shift is None else None
+        )
         is_usable = shift is None and X.dtype == self.dtype and 1 in X.stride()
         self.has_constant = not is_usable or X.numel() <= SMALL_CELLS
         self._hold(_with_constant(X, shift, self.dtype) if self.has_constant else X)
@@ -63,7 +66,7 @@ class DenseBlock(Block):
             used = np.flatnonzero(theta.numpy()[:, :-1].any(0))
             if len(used) < min(FEW_NONZERO * width, MIN_PICKED_WIDTH):
                 return self._take_columns(used).logits(theta[:, np.append(used, width)])
-        theta = theta.to(self.device)
+        theta = to_tensor(theta, self.device)
         if self.has_constant:
             return self.panels.across(theta)
         return self.panels.across(theta[:, :-1]).add_(theta[:, -1:])
@@ -100,7 +103,7 @@ class _Mapped:
 
     def _parts(self) -> Iterator[tuple[slice, DenseBlock]]:
         X = self.block.X
-        for rows in row_slices(X, cells=MAPPED_CELLS if X.is_cpu else X.numel()):
+        for rows in row_slices(X, cells=at_once(MAPPED_CELLS, X.device)):
             yield rows, self.block._twin()._hold(self.function(X[rows]))
 
     def logits(self, theta: Tensor) -> Tensor:

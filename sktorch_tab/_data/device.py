@@ -1,16 +1,20 @@
-"""Where a job runs, how much memory it has there, and how data gets to it."""
+"""Where a job runs, and how data gets to it."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+
+from .memory import usable_memory
+from .modes import can_use_cuda
 
 CPU = torch.device("cpu")
 # A job of fewer operations takes the CPU less time than opening a CUDA context.
 CUDA_MIN_FLOPS = 1e11
+# An accelerator needs this much more work in a call to make up for starting it.
+DEVICE_CELLS_RATIO = 64
 
 
 def choose_device(requested: Any, X: Any, flops: float, n_bytes: float) -> torch.device:
@@ -19,7 +23,7 @@ def choose_device(requested: Any, X: Any, flops: float, n_bytes: float) -> torch
         return _named_device(requested)
     if isinstance(X, torch.Tensor):
         return X.device
-    if flops >= CUDA_MIN_FLOPS and torch.cuda.is_available():
+    if flops >= CUDA_MIN_FLOPS and can_use_cuda():
         device = _named_device("cuda")
         if n_bytes < usable_memory(device) / 2:
             return device
@@ -35,13 +39,13 @@ def prediction_device(fitted_on: str, X: Any, flops: float) -> torch.device:
     if isinstance(X, torch.Tensor):
         return X.device
     if flops >= CUDA_MIN_FLOPS / 100 and (device := torch.device(fitted_on)).type == "cuda":
-        return device if device.index < torch.cuda.device_count() else CPU
+        return device if can_use_cuda() and device.index < torch.cuda.device_count() else CPU
     return CPU
 
 
 def _named_device(name: Any) -> torch.device:
     try:
-        probe = torch.zeros(1, dtype=torch.float64, device=name)
+        probe = torch.zeros(1, dtype=torch.float32, device=name)
         probe.item()
     # Each missing backend fails in its own way.
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
@@ -52,44 +56,66 @@ def _named_device(name: Any) -> torch.device:
     return probe.device
 
 
-def usable_memory(device: torch.device) -> float:
-    """Bytes free on a CUDA device, or installed in the host where the system tells."""
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    if os.name != "posix":
-        return float("inf")
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def has_float64(device: torch.device) -> bool:
+    """Apple's MPS has not."""
+    if device.type in ("cpu", "cuda"):
+        return True
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except (RuntimeError, TypeError):
+        return False
+    return True
 
 
-def require_memory(n_bytes: float, device: torch.device, remedy: str) -> None:
-    """Refuse a job that cannot fit, before anything is allocated."""
-    if n_bytes > (usable := usable_memory(device)):
-        raise MemoryError(
-            f"This fit needs about {n_bytes / 1e9:,.1f} GB of memory on {device}, "
-            f"which has {usable / 1e9:,.1f} GB. {remedy}"
-        )
+def float64_device(device: torch.device) -> torch.device:
+    """Where a job on this device does what needs float64."""
+    return device if has_float64(device) else CPU
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float64 if has_float64(device) else torch.float32
 
 
-def to_tensor(values: Any, device: torch.device = CPU) -> torch.Tensor:
+def multiplies_in_float32(device: torch.device) -> bool:
+    """Whether products keep float32's digits, where the caller may allow TF32 or bfloat16."""
+    backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    return backend.matmul.fp32_precision in ("none", "ieee")
+
+
+def to_tensor(values: Any, device: torch.device = CPU, dtype: torch.dtype | None = None) -> Tensor:
     """View an array as a tensor on `device`, copying only what torch cannot view."""
-    if isinstance(values, torch.Tensor):
-        return values.to(device)
+    tensor = values if isinstance(values, Tensor) else _view(values)
+    if tensor.device == device or not tensor.is_cpu:
+        # The move comes first, since the type may be one that only the host has.
+        return tensor.to(device) if dtype is None else tensor.to(device).to(dtype)
+    if device.type != "cuda" or tensor.requires_grad:
+        return tensor.to(dtype or tensor.dtype).to(device)
+    # The copy overlaps the device's work, and torch reuses the pinned buffer after it. That buffer
+    # is dense, where pin_memory would keep gaps.
+    pinned = torch.empty_like(tensor, dtype=dtype, pin_memory=True)
+    return pinned.copy_(tensor).to(device, non_blocking=True)
+
+
+def _view(values: np.ndarray) -> Tensor:
     if not viewable(values):
         native = values.dtype.newbyteorder("=") if values.itemsize <= 8 else np.float64
         values = np.array(values, dtype=native, order="C")
     # DLPack shares a read-only array, where from_numpy warns about it.
-    tensor = torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
-    if device.type == "cuda":
-        # The copy overlaps the device's work, and torch reuses the pinned buffer after it.
-        pinned = torch.empty_like(tensor, pin_memory=True)  # dense, where pin_memory keeps gaps
-        return pinned.copy_(tensor).to(device, non_blocking=True)
-    return tensor.to(device)
+    return torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
+
+
+def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Tensors of one type as arrays, for one wait of the host."""
+    if tensors[0].is_cpu:
+        return [each.numpy() for each in tensors]
+    flat = torch.cat([each.flatten() for each in tensors]).cpu()
+    parts = flat.split([each.numel() for each in tensors])
+    return [part.view(each.shape).numpy() for part, each in zip(parts, tensors)]
+
+
+def at_once(n_cells: int, device: torch.device) -> int:
+    """How many values to work on at a time, where the CPU's cache suits `n_cells`."""
+    return n_cells if device.type == "cpu" else DEVICE_CELLS_RATIO * n_cells
 
 
 def empty_matrix(
@@ -108,15 +134,3 @@ def viewable(array: np.ndarray) -> bool:
     size = array.itemsize
     regular = all(stride >= 0 and stride % size == 0 for stride in array.strides)
     return regular and size <= 8 and array.dtype.isnative and array.flags.aligned
-
-
-@contextmanager
-def own_torch_modes() -> Iterator[None]:
-    """Set aside the caller's autograd and autocast modes, in this thread only."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
-    ):
-        yield

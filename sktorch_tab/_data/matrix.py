@@ -62,6 +62,11 @@ def _as_csr(X: Any) -> sp.csr_array:
     return matrix
 
 
+def index_type(n_rows: int) -> type:
+    """Nothing smaller, since torch takes uint8 for a mask and refuses other short types."""
+    return np.int32 if n_rows < 2**31 else np.int64
+
+
 def count_stored(X: Matrix) -> int:
     return X.nnz if sp.issparse(X) else X.shape[0] * X.shape[1]
 
@@ -82,7 +87,24 @@ def sparse_rows(X: sp.csr_array, rows: slice) -> sp.csr_array:
         return X
     span = slice(bounds[0], bounds[-1])
     parts = (X.data[span], X.indices[span], bounds - bounds[0])
-    return sp.csr_array(parts, shape=(len(bounds) - 1, X.shape[1]))
+    return _compressed(sp.csr_array, (len(bounds) - 1, X.shape[1]), *parts)
+
+
+def transposed_view(X: Any) -> Any:
+    kind = sp.csc_array if X.format == "csr" else sp.csr_array
+    return _compressed(kind, X.shape[::-1], X.data, X.indices, X.indptr)
+
+
+def with_values(X: Any, values: np.ndarray) -> Any:
+    """A compressed matrix with other stored values, which shares X's indices."""
+    return _compressed(type(X), X.shape, values, X.indices, X.indptr)
+
+
+def _compressed(kind: Any, shape: tuple[int, ...], *parts: np.ndarray) -> Any:
+    """SciPy's constructor would copy any part that is a short view of a long array."""
+    matrix = kind(shape, dtype=parts[0].dtype)
+    matrix.data, matrix.indices, matrix.indptr = parts
+    return matrix
 
 
 def shift_sparse(X: sp.csr_array, shift: np.ndarray) -> sp.csr_array:

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from .blocks import Block
 from .dense_block import DenseBlock
-from .device import CPU, usable_memory, viewable
+from .device import CPU, fetch, float64_device, has_float64, multiplies_in_float32, viewable
 from .matrix import (
     BLOCK_CELLS,
     Matrix,
@@ -22,12 +23,16 @@ from .matrix import (
     row_slices,
     sparse_rows,
 )
+from .memory import usable_memory
 from .sparse_block import SparseBlock
 from .targets import Targets
 
 # Blocks that are copies are kept between passes only up to this size, and remade otherwise.
 HOST_COPY_BYTES = 2**26
-MAX_TRANSPOSED_VALUES = 2**25  # of a sparse matrix that is also kept by column
+# A sparse matrix of so many values may be kept by column too, where L1 picks its columns.
+MAX_TRANSPOSED_VALUES = 2**25
+# Up to so many, any copy that saves time is kept.
+MAX_DOUBLED_VALUES = 2**22
 DEVICE_BLOCK_CELLS = 2**27  # for data that is on the device already
 MIN_COARSE_CELLS = 2**14
 # Blocks keep their probabilities between passes if those are no more than this, or than X.
@@ -56,9 +61,21 @@ class Rows:
             np.divide(total, self.n_rows, dtype=np.float64) for total in self.sum(function, *args)
         ]
 
+    def first_dtype(self) -> torch.dtype:
+        is_single = self.holds_float32 and multiplies_in_float32(self.device)
+        return torch.float32 if is_single else torch.float64
+
+    @property
+    def block_device(self) -> torch.device:
+        """The host takes what the device cannot do. Only CUDA has sparse products."""
+        if self.is_sparse and self.device.type != "cuda":
+            return CPU
+        return self.device if self.dtype == torch.float32 else float64_device(self.device)
+
     def float32_is_faster(self) -> bool:
         """Whether float32 blocks would repay their making, by having half the bytes to read."""
-        return self.n_stored >= MIN_COARSE_CELLS
+        is_worth_it = self.n_stored >= MIN_COARSE_CELLS or not has_float64(self.device)
+        return is_worth_it and multiplies_in_float32(self.device)
 
     def set_precision(self, dtype: torch.dtype, shift: np.ndarray | None) -> None:
         """From now on give blocks of this type, less `shift`."""
@@ -83,16 +100,18 @@ class LocalRows(Rows):
         self, X: Matrix, targets: Targets, device: torch.device, mean_weight: float | None = None
     ) -> None:
         self.X, self.targets, self.device = X, targets, device
-        self.totals, weights = targets.totals, targets.weights
-        self.n_rows = X.shape[0] if weights is None else int(np.count_nonzero(weights))
+        self.totals = targets.totals
+        self.n_rows = len(targets.weighted_rows) if targets.has_dropped_rows else X.shape[0]
         self.mean_weight = mean_weight or self.totals.sum() / self.n_rows
         self.n_columns, self.is_sparse = X.shape[1], sp.issparse(X)
         self.n_stored = count_stored(X)
         self.holds_float32 = str(X.dtype).endswith("float32")
-        self.dtype = torch.float32 if self.holds_float32 else torch.float64
+        self.dtype = self.first_dtype()
         n_logits = len(targets.classes) - 1
         # Larger blocks save calls. Those of a file stay small, since each may be copied.
         cells = BLOCK_CELLS * (16 if device.type != "cpu" else 2 if is_mapped(X) else 6)
+        self.may_double = not self.is_sparse or self.n_stored <= MAX_DOUBLED_VALUES
+        cells = cells if self.may_double or device.type == "cuda" else 2 * BLOCK_CELLS
         if isinstance(X, Tensor) and X.device == device and self._resident(self.dtype):
             cells = DEVICE_BLOCK_CELLS
         # Each block returns a whole gradient, so it should hold several times as many values.
@@ -116,11 +135,11 @@ class LocalRows(Rows):
         plain &= str(dtype).endswith(str(X.dtype).removeprefix("torch."))
         if isinstance(X, Tensor) and plain and X.device == self.device:
             return True
-        if self.device.type == "cuda":
+        if self.device != CPU:
             return n_bytes * (6 if self.is_sparse else 1) < usable_memory(self.device) / 2
         if self.is_sparse or n_bytes <= HOST_COPY_BYTES:
             return True
-        if not isinstance(X, np.ndarray) or self.device != CPU:
+        if not isinstance(X, np.ndarray):
             return False
         half_copy = n_bytes <= X.nbytes / 2 and X.nbytes < usable_memory(CPU) / 2
         return (half_copy and not is_mapped(X)) or (
@@ -129,16 +148,21 @@ class LocalRows(Rows):
 
     def _load(self) -> Iterator[Block]:
         may_copy = self.n_stored <= MAX_TRANSPOSED_VALUES and self.may_cache
-        kind: Any = partial(SparseBlock, may_copy=may_copy) if self.is_sparse else DenseBlock
+        kind: Any = (
+            partial(SparseBlock, may_copy=may_copy, may_double=self.may_double)
+            if self.is_sparse
+            else DenseBlock
+        )
+        device = self.block_device
         for rows, memo in zip(self.slices, self.memos):
             X = sparse_rows(self.X, rows) if self.is_sparse else self.X[rows]
             part, positions = self.targets.take(rows), rows
-            if part.weights is not None and not part.weights.all():
+            if self.targets.has_dropped_rows and part.has_dropped_rows:
                 kept = part.weighted_rows
                 X, part, positions = X[kept], part.take(kept), rows.start + kept
             if len(part.codes):
                 weights = None if part.weights is None else part.weights / self.mean_weight
-                block = kind(X, self.shift, part.codes, weights, self.device, self.dtype)
+                block = kind(X, self.shift, part.codes, weights, device, self.dtype)
                 block.memo, block.cache = memo, {} if self.may_cache else None
                 block.positions = positions
                 yield block
@@ -148,9 +172,12 @@ class LocalRows(Rows):
             self.kept = list(self._load())
         results = (function(block, *args) for block in self.kept or self._load())
         totals = next(results)
+        if not has_float64(totals[0].device):
+            fetched = (fetch(parts) for parts in chain([totals], results))
+            return reduce(lambda a, b: [np.add(*each, dtype=float) for each in zip(a, b)], fetched)
         for parts in results:
             totals = [total.double().add_(part) for total, part in zip(totals, parts)]
-        return [total.cpu().numpy() for total in totals]
+        return fetch(totals)
 
     def require_finite(self, names: Any) -> None:
         require_finite(self.X, names)

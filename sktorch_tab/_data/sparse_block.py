@@ -1,6 +1,7 @@
 """A block of sparse rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from .blocks import Block
 from .device import to_tensor
-from .matrix import shift_sparse
+from .matrix import shift_sparse, transposed_view, with_values
 from .sparse_products import SparseFactor
 
 # Below this share of stored values, SciPy's sparse product beats a dense one.
@@ -19,24 +20,33 @@ THIN_DENSITY = 0.04
 
 class SparseBlock(Block):
     def __init__(
-        self, X: sp.csr_array, shift: np.ndarray | None, *args: Any, may_copy: bool
+        self,
+        X: sp.csr_array,
+        shift: np.ndarray | None,
+        *args: Any,
+        may_copy: bool,
+        may_double: bool = True,
     ) -> None:
-        """`may_copy` allows it to keep X by column too."""
+        """`may_copy` allows it to keep X by column to pick columns, and `may_double` any copy."""
+        self.may_double = may_double
         super().__init__(*args)
-        X, self.may_copy = X.astype(f"f{self.dtype.itemsize}", copy=False), may_copy
+        X, self.may_copy = (
+            with_values(X, X.data.astype(f"f{self.dtype.itemsize}", copy=False)),
+            may_copy,
+        )
         self._hold(X if shift is None else shift_sparse(X, shift))
 
     def _hold(self, X: Any, transposed: Any = None) -> Self:
         self.shape = X.shape
         self.is_thin = X.nnz < THIN_DENSITY * X.shape[0] * X.shape[1]
         self.rows, self.columns = (
-            SparseFactor(side, self.device, self.may_copy)
-            for side in (X, X.T if transposed is None else transposed)
+            SparseFactor(side, self.device, self.may_copy, self.may_double)
+            for side in (X, transposed_view(X) if transposed is None else transposed)
         )
         return self
 
     def logits(self, theta: Tensor) -> Tensor:
-        theta = theta.to(self.device)
+        theta = to_tensor(theta, self.device)
         return self.rows.times(theta[:, :-1]).add_(theta[:, -1:].contiguous())
 
     def gradient(self, values: Tensor) -> Tensor:
@@ -51,7 +61,8 @@ class SparseBlock(Block):
         return self._twin()._hold(self.rows.mapped(function), transposed)
 
     def mapped(self, function: str) -> Self:
-        return self.cached("mapped", function, lambda: self._with_values(getattr(np, function)))
+        make = partial(self._with_values, getattr(np, function))
+        return self.cached("mapped", function, make) if self.may_double else make()
 
     def _converted(self, dtype: torch.dtype) -> Self:
         return self._with_values(lambda values: values.astype(f"f{dtype.itemsize}"))
@@ -86,4 +97,6 @@ class SparseBlock(Block):
         if not self.may_copy:
             return self._twin()._hold(self.rows.X[:, columns])
         transposed = self.columns.by_row()[columns]
-        return self._twin()._hold(transposed.T, transposed)
+        twin = self._twin()
+        twin.may_double = True  # these are few of the columns
+        return twin._hold(transposed.T, transposed)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from .device import to_tensor
+from .matrix import with_values
 
 # Below this many multiplications, SciPy's one thread is the quicker.
 MIN_THREADED_WORK = 2**17
@@ -21,7 +22,8 @@ PRODUCTS_PER_COPY = 16
 class SparseFactor:
     """One side of a sparse matrix: itself or its transpose, stored by row or by column."""
 
-    def __init__(self, X: Any, device: torch.device, may_copy: bool) -> None:
+    def __init__(self, X: Any, device: torch.device, may_copy: bool, may_double: bool) -> None:
+        self.may_double = may_double
         self.X, self.device, self.may_copy = X, device, may_copy
         self.tensor: Tensor | None = None
         self.n_products = 0
@@ -33,7 +35,7 @@ class SparseFactor:
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Any:
         """The matrix with a function of each stored value."""
-        return type(self.X)((function(self.X.data), self.X.indices, self.X.indptr), self.X.shape)
+        return with_values(self.X, function(self.X.data))
 
     def times(self, dense: Tensor) -> Tensor:
         """dense @ X.T"""
@@ -59,7 +61,7 @@ class SparseFactor:
         ).T
 
     def _threads_pay(self, n_results: int) -> bool:
-        has_earned_copy = self.may_copy and self.n_products >= PRODUCTS_PER_COPY
+        has_earned_copy = self.may_copy and self.may_double and self.n_products >= PRODUCTS_PER_COPY
         is_large = self.X.data.size * n_results >= MIN_THREADED_WORK
         return is_large and (self.X.format == "csr" or has_earned_copy)
 

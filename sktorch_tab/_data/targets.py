@@ -43,6 +43,10 @@ class Targets:
         return Targets(self.classes, self.codes[rows], weights, label_sets)
 
     @cached_property
+    def has_dropped_rows(self) -> bool:
+        return self.weights is not None and not self.weights.all()
+
+    @cached_property
     def totals(self) -> np.ndarray:
         """The weight of each class."""
         return np.bincount(self.codes, self.weights, len(self.classes)).astype(np.float64)

@@ -11,9 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from .._data.device import own_torch_modes
 from .._data.label_sets import read_label_sets
 from .._data.matrix import comes_from, to_numpy
+from .._data.modes import own_torch_modes
 from .._problem.loss import Loss, log_loss
 from .._training.callbacks import without_state
 from .columns import check_columns
@@ -78,7 +78,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._require_fitted()
         if not comes_from(X, "dask"):
             return self._output(self._logits(X), method)
-        from .._data.dask_rows import map_lazily
+        from .._data.dask_prediction import map_lazily
 
         empty = self._output(np.empty((0, self._loss.n_logits)), method)
         return map_lazily(self, method, X, empty, partial(check_columns, self))
@@ -169,7 +169,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         -------
         float
         """
-        predicted, labels = np.asarray(self.predict(X)), to_numpy(y)
+        if comes_from(X, "dask"):
+            from .._data.dask_prediction import accuracy
+
+            self._require_fitted()
+            return accuracy(self, X, y, sample_weight, partial(check_columns, self))
+        predicted, labels = self.predict(X), to_numpy(y)
         if self._is_multilabel_:
             labels = read_label_sets(labels, len(predicted), None, None, self.classes_).labels
         # Whole numbers need none of accuracy_score's checks, which outlast a small model's fit.

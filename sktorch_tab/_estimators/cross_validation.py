@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.device import own_torch_modes
 from .._data.matrix import Matrix
+from .._data.modes import own_torch_modes
 from .._data.moments import column_moments
 from .._data.targets import Targets
 from . import exact

@@ -11,8 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from .._columns.frames import read_numbers
-from .._data.device import CPU, choose_device, own_torch_modes, require_memory
+from .._data.device import CPU, choose_device
 from .._data.matrix import Matrix, column_label, comes_from, count_stored
+from .._data.memory import require_memory
+from .._data.modes import own_torch_modes
 from .._data.rows import LocalRows, Rows
 from .._data.targets import Targets
 from .._problem.loss import loss_of
@@ -31,7 +33,7 @@ GAP_PER_SQUARED_TOL = 10
 
 def read_rows(model: LinearClassifier, state: Any, data: FitInput) -> tuple[Any, Rows]:
     if not comes_from(data.X, "dask"):
-        state, X, targets = model._read_training(state, data)
+        state, X, targets = model._read_training(state, data, on_device=True)
         return state, local_rows(X, targets, model.device)
     from .._data.dask_rows import DaskRows
 

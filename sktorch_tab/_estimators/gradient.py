@@ -11,9 +11,11 @@ import pandas as pd
 
 from .._columns.copies import row_keys
 from .._columns.rates import N_FOLDS
-from .._data.device import choose_device, own_torch_modes, require_memory
+from .._data.device import choose_device
 from .._data.label_sets import read_label_sets
 from .._data.matrix import Matrix
+from .._data.memory import require_memory
+from .._data.modes import own_torch_modes
 from .._data.targets import Targets, encode_labels, read_targets
 from .._modules.scaler import cells_left_out
 from .._training.callbacks import need_validation, schedule_lr

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from .._columns.frames import from_records, read_numbers
 from .._data.device import to_tensor
+from .._data.device_targets import read_device_targets
 from .._data.matrix import Matrix, to_numpy
 from .._data.moments import Moments
 from .._data.rows import Rows
@@ -91,6 +92,10 @@ class LinearClassifier(Classifier):
     def module_(self) -> torch.nn.Linear:
         """A `torch.nn.Linear` from input to logits, which shares `coef_` and `intercept_`."""
         self._require_fitted()
+        # torch has no read-only tensors, and a write to a memory-mapped model would crash.
+        for name in ("coef_", "intercept_"):
+            if isinstance(values := getattr(self, name), np.ndarray) and not values.flags.writeable:
+                setattr(self, name, np.array(values))
         module = LinearModule(1, 1, device="meta")
         module.out_features, module.in_features = self.coef_.shape
         module.weight = torch.nn.Parameter(to_tensor(to_numpy(self.coef_)))
@@ -134,12 +139,17 @@ class LinearClassifier(Classifier):
         return matrix
 
     def _read_training(
-        self, state: Any, data: FitInput, classes: Any = None
+        self, state: Any, data: FitInput, classes: Any = None, on_device: bool = False
     ) -> tuple[Any, Matrix, Targets]:
+        """With `on_device`, the targets of a tensor that is on an accelerator may stay there."""
         given = from_records(data.X, state.names)
         X = read_numbers(given)
         state = with_columns(self, state, given, X.shape[1])
-        targets = read_targets(data.y, X.shape[0], data.sample_weight, self.class_weight, classes)
+        weights = data.sample_weight, self.class_weight
+        if on_device:
+            targets = read_device_targets(data.y, X, *weights)
+        else:
+            targets = read_targets(data.y, X.shape[0], *weights, classes)
         return self._with_classes(state, targets.classes), X, targets
 
     def _with_classes(self, state: LinearState, classes: np.ndarray) -> LinearState:

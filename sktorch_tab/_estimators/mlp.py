@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from .._data.device import own_torch_modes
+from .._data.modes import own_torch_modes
 from .._modules.layers import ACTIVATIONS
 from .._modules.network import Network
 from .._modules.prediction import in_blocks, predict_logits

@@ -7,7 +7,7 @@ import torch
 from sklearn.base import clone
 from torch import nn
 
-from .._data.device import own_torch_modes
+from .._data.modes import own_torch_modes
 from .._modules.blueprint import Recipe, copy_module
 from .._modules.module_network import ModuleNetwork, Output
 from .._modules.prediction import predict_module_logits

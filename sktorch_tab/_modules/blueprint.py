@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from .._data.device import is_out_of_memory
+from .._data.memory import is_out_of_memory
 from .seeding import seeded_libraries
 
 

@@ -13,6 +13,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from .._data.device import to_tensor
+
 aten = torch.ops.aten
 # In scaled units. A narrower ramp would turn float32 rounding into a signal.
 MIN_RAMP_WIDTH = 1e-4
@@ -52,20 +54,28 @@ class SparseBatch(NamedTuple):
             entries = batch.tocoo()
             for array, values in zip(packed, (entries.row, entries.col, entries.data)):
                 array[source, 0, : batch.nnz] = values
-        rows, columns, values = (torch.from_numpy(array).to(like.device) for array in packed)
-        return cls(rows, columns, values.to(like.dtype), batches[0].shape[0])
+        rows, columns = (to_tensor(array, like.device) for array in packed[:2])
+        return cls(
+            rows, columns, to_tensor(packed[2], like.device, like.dtype), batches[0].shape[0]
+        )
 
     def first_columns(self, n_columns: int) -> Tensor:
         """As dense values (S, columns, rows)."""
         cells = self.columns.clamp(max=n_columns) * self.n_rows + self.rows
         dense = self.values.new_zeros(len(cells), 1, (n_columns + 1) * self.n_rows)
+        # A cell gets one value and otherwise zeros, so the order of adding does not matter.
         return dense.scatter_add_(2, cells, self.values).view(len(cells), -1, self.n_rows)[:, :-1]
 
     def multiply(self, dense: Tensor, read: Tensor, write: Tensor, size: int) -> Tensor:
         """Add each value times `dense` at index `read` into a new last axis at index `write`."""
         shape = (*dense.shape[:2], -1)
         products = dense.gather(2, read.expand(shape)) * self.values
-        return dense.new_zeros(*shape[:2], size).scatter_add_(2, write.expand(shape), products)
+        if dense.is_cpu:
+            return dense.new_zeros(*shape[:2], size).scatter_add_(2, write.expand(shape), products)
+        # On CUDA, only this way of adding up keeps to one order, and so to one result.
+        sources = torch.arange(len(dense), device=dense.device)[:, None]
+        sums = dense.new_zeros(len(dense), size, shape[1])
+        return sums.index_put_((sources, write[:, 0]), products.mT, accumulate=True).mT.contiguous()
 
 
 def _parameter(*shape: int) -> nn.Parameter:

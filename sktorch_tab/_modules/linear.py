@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._data.device import to_tensor
+from .._data.device import float64_device, to_tensor, widest_float
 from .._data.matrix import Matrix, require_finite, row_slices, to_numpy
 from .network import Layout, Network
 from .scaler import Scaler
@@ -19,9 +19,12 @@ def linear_logits(X: Matrix, coef: Any, intercept: Any, names: list[str] | None)
     if not isinstance(coef, np.ndarray) or coef.dtype.kind != "f":
         coef = to_numpy(coef) * 1.0
     if isinstance(X, Tensor):
-        weight = to_tensor(coef, X.device).double().T
-        parts = [X[rows].double() @ weight for rows in row_slices(X, len(coef), 2**25)]
-        logits = np.concatenate([to_numpy(part) for part in parts])
+        # Coefficients are float32 only where that is precise enough.
+        dtype = widest_float(X.device) if coef.dtype == np.float32 else torch.float64
+        device = X.device if dtype == torch.float32 else float64_device(X.device)
+        weight, blocks = to_tensor(coef, device, dtype).T, row_slices(X, len(coef), 2**25)
+        parts = (to_tensor(X[rows], device, dtype) @ weight for rows in blocks)
+        logits = np.concatenate([to_numpy(part) for part in parts], dtype=np.float64)
     elif X.dtype == coef.dtype and (sp.issparse(X) or X.flags.forc):
         with np.errstate(all="ignore"):
             logits = X @ coef.T
@@ -73,9 +76,9 @@ class LinearNetwork(Network):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         layer, scaler = self.linears[0], self.scaler
-        coef: Tensor = to_tensor(state_dict["weight"], scaler.scale.device).double()
+        coef: Tensor = to_tensor(state_dict["weight"], scaler.scale.device, torch.float64)
         intercept = to_tensor(state_dict["bias"], coef.device) + coef @ scaler.center
-        layer.weight.data.copy_(coef * scaler.scale)
-        layer.bias.data.copy_(intercept[:, None])
+        layer.weight.data.copy_((coef * scaler.scale).float())
+        layer.bias.data.copy_(intercept[:, None].float())
         exact = torch.cat([(coef * scaler.scale).flatten(), intercept])
-        self.remainder = to_numpy(exact - self.flat_weights()[0])
+        self.remainder = to_numpy(exact - self.flat_weights()[0].to(exact.device))

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from .._data.device import to_tensor
 from .._data.matrix import Matrix, to_numpy
 from .._problem.loss import Loss, loss_of_logits
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
@@ -56,6 +57,10 @@ class Network(nn.Module):
         return self.linears[0].weight.dtype
 
     @property
+    def device(self) -> torch.device:
+        return self.linears[0].weight.device
+
+    @property
     def has_hooks(self) -> bool:
         """torch has no public way to ask."""
         return any(part._forward_hooks or part._forward_pre_hooks for part in self.modules())
@@ -63,11 +68,11 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         logits = self.linears[-1](self.last_hidden(x))
         logits = logits if logits.ndim == 2 else self.average(logits.mT)
-        return logits.to(x.dtype) if x.is_floating_point() else logits
+        return to_tensor(logits, x.device, x.dtype if x.is_floating_point() else None)
 
     def last_hidden(self, x: Tensor) -> Tensor:
         """The last layer's input ([members,] rows, units), through calls that hooks can see."""
-        x = self.scaler(x, self.dtype)
+        x = to_tensor(self.scaler(x, self.dtype), self.device)
         x = self.embedding(x) if self.embedding else x
         for layer in self.linears[:-1]:
             # Some activations work in place, and a hook may have kept the layer's output.
@@ -175,10 +180,13 @@ class Network(nn.Module):
         """
         twin = type(self).__new__(type(self))
         Network.__init__(twin, (scaler or self.scaler).beside(flat.device), 0, self.layout)
-        for parameter, view in zip(twin.parameters(), twin.unflatten(flat)):
-            parameter.data = view
+        for name, view in zip(dict(twin.named_parameters()), twin.unflatten(flat)):
+            path, _, last = name.rpartition(".")
+            setattr(twin.get_submodule(path), last, nn.Parameter(view))
         if twin.embedding:
-            twin.embedding.slope, twin.embedding.offset = (r.to(flat) for r in ramps or self.ramps)
+            twin.embedding.slope, twin.embedding.offset = (
+                to_tensor(each, flat.device, flat.dtype) for each in ramps or self.ramps
+            )
         return twin.eval()
 
     def with_scaler(self, scaler: Scaler) -> tuple[Self, Callable[[np.ndarray], np.ndarray]]:

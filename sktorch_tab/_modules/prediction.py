@@ -9,8 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from .._data.device import CPU, own_torch_modes, prediction_device
+from .._data.device import (
+    CPU,
+    at_once,
+    multiplies_in_float32,
+    prediction_device,
+    to_tensor,
+    widest_float,
+)
 from .._data.matrix import BLOCK_CELLS, Matrix, row_slices, to_numpy
+from .._data.modes import own_torch_modes
 from .blueprint import copy_module
 from .layers import ACTIVATIONS, PiecewiseLinearEmbedding
 from .module_network import ModuleNetwork
@@ -27,8 +35,10 @@ def predict_logits(network: Network, X: Matrix, fitted_on: str) -> np.ndarray:
     device = prediction_device(fitted_on, X, flops)
     with own_torch_modes(), torch.inference_mode():
         # The faster forms of the network would not have its hooks.
-        if device != network.scaler.center.device and not network.has_hooks:
-            network = network.with_weights(network.flat_weights().to(device))
+        if device != network.device and not network.has_hooks:
+            network = network.with_weights(
+                to_tensor(network.flat_weights(), device, widest_float(device))
+            )
         is_bulk = device == CPU and n_rows >= MANY_ROWS and _suits_float32(network, X)
         predict = BulkNetwork(network).logits if is_bulk else network.logits
         return in_blocks(predict, network, X, device)
@@ -48,7 +58,7 @@ def in_blocks(
     function: Callable[[Matrix], Tensor], network: Any, X: Matrix, device: torch.device = CPU
 ) -> np.ndarray:
     """Apply a function to as many rows at a time as suit the size of a network."""
-    cells = max(BLOCK_CELLS if device == CPU else 32 * BLOCK_CELLS, 4 * network.n_parameters)
+    cells = max(at_once(BLOCK_CELLS, device), 4 * network.n_parameters)
     result = None
     for rows in row_slices(X, network.n_members * network.cells_per_row(X), cells):
         block = to_numpy(function(X[rows]))
@@ -61,9 +71,8 @@ def in_blocks(
 
 def _suits_float32(network: Network, X: Matrix) -> bool:
     """The soft clip bounds the features, and so the rounding, unless the caller allows bfloat16."""
-    precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
-    is_exact = precision in ("none", "ieee")
-    return is_exact and network.scaler.soft_clip and not (stays_sparse(X) or network.has_hooks)
+    is_bounded = multiplies_in_float32(CPU) and network.scaler.soft_clip
+    return is_bounded and not (stays_sparse(X) or network.has_hooks)
 
 
 class BulkNetwork:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from .._data.device import to_tensor
+from .._data.device import float64_device, to_tensor
 from .._data.matrix import Matrix, shift_sparse, to_numpy
 
 SOFT_CLIP = 3.0
@@ -87,7 +87,7 @@ class Scaler(nn.Module):
 
     def forward(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         # Centring comes before any cast, in float64: a timestamp has no digits to spare.
-        x = x.double()
+        x = to_tensor(x, self.center.device, torch.float64)
         numbers = x if self.plain else x.gather(1, self.numeric.expand(len(x), -1))
         scaled = squash((numbers - self.center).div_(self.scale), self.soft_clip)
         parts = [(scaled - self.origin).to(dtype)]
@@ -120,10 +120,11 @@ class Scaler(nn.Module):
 
     def dense(self, X: Matrix) -> Tensor:
         """Rows in any container as an input of `forward`."""
-        return to_tensor(X.toarray() if sp.issparse(X) else X, self.center.device).double()
+        return to_tensor(X.toarray() if sp.issparse(X) else X, self.center.device, torch.float64)
 
     def beside(self, device: torch.device) -> Self:
-        """This scaler, or a copy of it on another device."""
+        """This scaler, or a copy of it, for a job on a device. It needs float64."""
+        device = float64_device(device)
         return self if device == self.center.device else copy.deepcopy(self).to(device)
 
     def _forward_sparse(self, X: sp.csr_array) -> sp.csr_array:

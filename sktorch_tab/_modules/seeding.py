@@ -9,9 +9,19 @@ import numpy as np
 import torch
 
 from .._data.device import CPU
+from .._data.modes import after_fork
 
 # The generators are the process's, so one thread at a time may borrow them.
 _BORROWING = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A thread that held it during a fork is not there to release it."""
+    global _BORROWING
+    _BORROWING = threading.RLock()
+
+
+after_fork(_renew_lock)
 
 
 @contextmanager

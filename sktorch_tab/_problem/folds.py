@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._data.blocks import Block
-from .._data.device import to_tensor
+from .._data.device import at_once, to_tensor
 from .._data.rows import LocalRows
 from .hessian import CHUNK_CELLS, MIN_CHUNK_ROWS
 from .loss import Loss
@@ -81,7 +81,10 @@ def _hessian_terms(block: Block, request: _Request) -> list[Tensor]:
         curvatures = torch.cat([curvatures, *pairs])
     curvatures = _weighted(block, request, curvatures)
     (n_matrices, n_rows), width = curvatures.shape, at.theta.shape[1]
-    size = max(CHUNK_CELLS // (width * min(width, n_matrices)) // 64 * 64, MIN_CHUNK_ROWS)
+    size = max(
+        at_once(CHUNK_CELLS, block.device) // (width * min(width, n_matrices)) // 64 * 64,
+        MIN_CHUNK_ROWS,
+    )
     total = curvatures.new_zeros(n_matrices, width * width)
     for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
         features = block.features(rows, np.zeros(width - 1)).contiguous()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._data.blocks import Block
+from .._data.device import at_once, to_tensor
 from .._data.products import gram
 from .._data.sparse_block import SparseBlock
 from .algebra import times
@@ -88,7 +89,10 @@ def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
         features = part.sparse_features(request.center)
         arrays = (values.cpu().numpy() for values in row_values)
         return [_sparse_hessian(features, request.free, *arrays).to(curvature), curvature]
-    size = max(CHUNK_CELLS // (int(request.free.sum()) + 1) // 64 * 64, MIN_CHUNK_ROWS)
+    size = max(
+        at_once(CHUNK_CELLS, block.device) // (int(request.free.sum()) + 1) // 64 * 64,
+        MIN_CHUNK_ROWS,
+    )
     size = n_rows if n_rows < 2 * size else size
     total: Any = 0
     for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
@@ -105,7 +109,7 @@ def _dense_hessian(
         features = features[: np.count_nonzero(free)]
         return gram(features * variance, features)
     features = features.contiguous()
-    classes, columns = (torch.from_numpy(i).to(features.device) for i in np.nonzero(free))
+    classes, columns = (to_tensor(i, features.device) for i in np.nonzero(free))
 
     def per_parameter(values: Tensor) -> Tensor:
         if free.all():

@@ -15,6 +15,7 @@ from .objective import Objective, Point, Position, block_residuals, block_target
 # The part of a row's score that it has whatever its residual, beside a mean of 1 for the rest.
 UNIFORM_SHARE = 1.0
 MIN_ROWS_PER_BLOCK = 8
+ONE = 2**32  # in fixed point
 
 
 class Sampling(NamedTuple):
@@ -81,10 +82,10 @@ def _draw(block: Block, sampling: Sampling) -> Sample:
     class_factors = sizes.sum(1).add_(1e-30).reciprocal_().mul_(len(norms) / len(sizes))
     score = (class_factors @ sizes).add_(UNIFORM_SHARE).mul_(norms)
     quota = max(sampling.share * mass, MIN_ROWS_PER_BLOCK)
-    chance = score.mul_(quota / float(score.sum())).clamp_(max=1)
-    # A row is taken where the running total passes a half.
-    passed = chance.cumsum(0, dtype=torch.float64)
-    marks = torch.arange(0.5, float(passed[-1]), dtype=torch.float64, device=block.device)
+    chance = score.div_(score.sum()).mul_(quota).clamp_(max=1)
+    # A row is taken where the running total passes a half. Integers add up exactly on any device.
+    passed = (chance * ONE).long().cumsum(0)
+    marks = torch.arange(ONE // 2, max(int(passed[-1]), ONE // 2), ONE, device=block.device)
     rows = torch.searchsorted(passed, marks)
     return Sample(block, loss, residuals, rows, chance.index_select(0, rows).reciprocal_())
 

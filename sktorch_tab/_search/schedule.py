@@ -117,6 +117,6 @@ def evaluate(
             batches = (task.results(scorer, search.error_score) for task in tasks)
         else:
             calls = (delayed(task.run)(scorer, search.error_score) for task in tasks)
-            batches = Parallel(**options, return_as="generator")(calls)
+            batches = Parallel(**options, verbose=10 * bool(search.verbose))(calls)
         for batch in batches:
             yield from batch

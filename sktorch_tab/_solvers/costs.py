@@ -1,10 +1,11 @@
-"""What passes and Hessians cost, in rough nanoseconds on a two-core CPU.
+"""What passes and Hessians cost, in rough nanoseconds.
 
 Only their ratios matter, and they are computed, not timed, so a fit is repeatable. They decide how
 fast a fit is, and never how close to the optimum it ends.
 """
 
 import math
+from typing import NamedTuple
 
 from .._data.rows import Rows
 from .._problem.face import Face
@@ -13,6 +14,18 @@ CALL_COST = 2e5  # Python's part of any pass
 MAX_FACTORED = 10_000  # parameters; their Hessian takes 0.8 GB
 ROWS_PER_COLUMN, ROWS_PER_PARAMETER = 30, 4
 CORRELATION_ROWS_PER_COLUMN = 10
+
+
+class Speed(NamedTuple):
+    """As multiples of a two-core CPU's. Factors are always computed on the host."""
+
+    reading: float
+    multiplying: float
+
+
+# An H200 takes 0.18 ms for a product with 1e8 float32 values, where those cores take about 6. Its
+# speed at multiplying, and the figures for any other accelerator, are estimates.
+SPEEDS, OTHER_SPEED = {"cpu": Speed(1, 1), "cuda": Speed(30, 150)}, Speed(4, 15)
 
 
 def job_size(n_stored: int, n_columns: int, n_logits: int) -> tuple[float, float]:
@@ -31,7 +44,9 @@ class Costs:
     def __init__(self, rows: Rows, n_logits: int) -> None:
         dense_value_cost = rows.dtype.itemsize / 40 * (1 + n_logits / 5)
         value_cost = n_logits**0.7 if rows.is_sparse else dense_value_cost
-        work = rows.n_stored * value_cost + rows.n_rows * (4 * n_logits - 2)
+        # The Hessian of sparse rows is made on the host.
+        self.speed = SPEEDS.get("cpu" if rows.is_sparse else rows.block_device.type, OTHER_SPEED)
+        work = (rows.n_stored * value_cost + rows.n_rows * (4 * n_logits - 2)) / self.speed.reading
         self.rows, self.of_pass = rows, CALL_COST + work
         # A small fit takes plain Newton steps, since shortcuts would save it nothing.
         self.is_small = work < CALL_COST / 20
@@ -46,7 +61,10 @@ class Costs:
         return work / self.of_pass, n_drawn / rows.n_rows
 
     def _row_cost(self, size: int) -> float:
-        return (size**2 / 90 + size / 4 + 3) * self.rows.dtype.itemsize / 4
+        reading, multiplying = self.speed
+        return (
+            (size**2 / 90 / multiplying + (size / 4 + 3) / reading) * self.rows.dtype.itemsize / 4
+        )
 
     def of_hessian(self, face: Face, sample_factor: float) -> tuple[float, float]:
         """A Hessian and its factor, in passes, and the share of the rows that it should take."""
@@ -58,11 +76,11 @@ class Costs:
             n_stored = size / width * (min(rows.n_stored / rows.n_rows, width) + 1)
             row_cost = min(row_cost, 4 * n_stored**2 + 30 * n_stored)
         fixed_cost = size**3 / 100 + 8 * size**2 + CALL_COST * (not self.is_small)
-        drawn_row_cost = row_cost + width + 20
+        drawn_row_cost = row_cost + (width + 20) / self.speed.reading
         # More rows are as good as free while they cost a small part of a pass.
         n_free = 0.3 * self.of_pass / drawn_row_cost
         n_drawn = sample_factor * max(ROWS_PER_COLUMN * width, ROWS_PER_PARAMETER * size, n_free)
-        sample_cost = CALL_COST + 3 * rows.n_rows + n_drawn * drawn_row_cost
+        sample_cost = CALL_COST + 3 * rows.n_rows / self.speed.reading + n_drawn * drawn_row_cost
         # All the rows make a better Hessian, and that is worth something.
         if 1.2 * sample_cost < rows.n_rows * row_cost:
             return (sample_cost + fixed_cost) / self.of_pass, n_drawn / rows.n_rows

@@ -8,11 +8,13 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._data.device import to_tensor, usable_memory
+from .._data.device import CPU, at_once, to_tensor
 from .._data.matrix import row_slices, to_numpy
+from .._data.memory import usable_memory
 from .._modules.layers import SparseBatch
 from .._modules.scaler import Scaler, stays_sparse
 from .._problem.loss import Loss
+from .order import RowOrder, Shuffle
 from .plan import Split, batches
 
 CHUNK_CELLS = 2**19
@@ -26,7 +28,7 @@ class Chunk(NamedTuple):
     features: Any  # T tensors (S, width, rows), or SparseBatches
     target: Tensor  # (T, S, 1, logits, rows), one-hot
     weight: Tensor  # (T, S, 1, 1, rows), zero on padding
-    rows: np.ndarray  # (T, S, rows)
+    rows: Tensor  # (T, S, rows)
 
 
 class Features:
@@ -37,33 +39,35 @@ class Features:
         self.scaler, self.X = scaler, X
         self.sparse = stays_sparse(X)
         self.resident: Any = None
-        self.rates = None if split.rates is None else to_tensor(split.rates, device)
-        room = usable_memory(device) / 4 if device.type == "cuda" else HOST_RESIDENT_BYTES
+        room = HOST_RESIDENT_BYTES if device == CPU else usable_memory(device) / 4
+        self.home = CPU  # where rows are picked
         if self.sparse:
             self.resident = scaler.features(X, torch.float32)
-            if self.rates is not None:
+            if split.rates is not None:
                 self.resident = self.resident[:, : -scaler.n_rates]
         elif not sp.issparse(X) and 4 * X.shape[0] * scaler.width <= room * share:
-            shape = (X.shape[0], scaler.width)
+            shape, self.home = (X.shape[0], scaler.width), device
             self.resident = torch.empty(shape, dtype=torch.float32, device=device)
-            for rows in row_slices(X, scaler.width, cells=CHUNK_CELLS):
+            for rows in row_slices(X, scaler.width, at_once(CHUNK_CELLS, scaler.center.device)):
                 self.resident[rows] = scaler.features(X[rows], torch.float32)
+        self.rates = None if split.rates is None else to_tensor(split.rates, self.home)
 
-    def take(self, rows: np.ndarray, index: Tensor) -> Any:
-        """Features of rows (T, members, B), which `index` holds on the device."""
+    def take(self, index: Tensor) -> Any:
+        """Features of rows (T, members, B)."""
+        index = to_tensor(index, self.home)
         rates = self._rates(index)
         if self.sparse and rates is None:
-            return [[self.resident[batch] for batch in step] for step in rows]
+            return [[self.resident[batch] for batch in step] for step in index.numpy()]
         if self.sparse:
             return [
                 [sp.hstack([self.resident[b], r], format="csr") for b, r in zip(*step)]
-                for step in zip(rows, to_numpy(rates))
+                for step in zip(index.numpy(), to_numpy(rates))
             ]
         if self.resident is None:
-            features = self.scaler.features(self.X[rows.ravel()], torch.float32).to(index.device)
+            features = self.scaler.features(self.X[index.numpy().ravel()], torch.float32)
         else:
             features = self.resident.index_select(0, index.reshape(-1))
-        features = features.view(*rows.shape, -1)
+        features = features.view(*index.shape, -1)
         if rates is not None:
             features[..., -self.scaler.n_rates :] = rates
         return features
@@ -96,17 +100,17 @@ class Feed:
         self.batch_rows = np.minimum(self.lengths, self.batch_size)
         width = 1 if features[0].sparse else features[0].scaler.width
         step_cells = len(self.lengths) * self.batch_size * (width + 8 * self.loss.n_logits)
-        cells = CHUNK_CELLS if device.type == "cpu" else 64 * CHUNK_CELLS
-        self.chunk_steps = max(1, cells // step_cells)
+        self.chunk_steps = max(1, at_once(CHUNK_CELLS, device) // step_cells)
         self.fixed: list[Chunk] | None = None
-        self.sources = [(split.targets, rows) for split in splits for rows in split.rows]
-        self.divisors = [
-            (len(rows) if targets.weights is None else targets.weights[rows].sum()) / len(rows) * n
-            for (targets, rows), n in zip(self.sources, self.batch_rows)
+        # Epochs are shuffled and packed on the device if all the features are there.
+        home = device if all(each.home == device for each in features) else CPU
+        self.order = RowOrder(splits, self.batch_rows, home)
+        self.labels = [
+            to_tensor(split.targets.labels.reshape(split.X.shape[0], -1), home) for split in splits
         ]
 
     def in_order(self) -> Iterator[Chunk] | list[Chunk]:
-        chunks = self._chunks([rows for _, rows in self.sources])
+        chunks = self._chunks(None)
         if self.n_steps > 1 and any(features.resident is None for features in self.features):
             return chunks
         self.fixed = self.fixed or list(chunks)
@@ -115,43 +119,40 @@ class Feed:
     def shuffled(self, seed: int, epoch: int) -> Iterator[Chunk] | list[Chunk]:
         if self.n_steps == 1:
             return self.in_order()
-        orders = []
-        for split in self.splits:
-            rng = np.random.default_rng([seed, 0, epoch])
-            orders += [rng.permutation(rows) for rows in split.rows]
-        return self._chunks(orders)
+        return self._chunks(self.order.shuffle(seed, epoch))
 
-    def _chunks(self, orders: list[np.ndarray]) -> Iterator[Chunk]:
-        n_rows = self.chunk_steps * self.batch_size
-        for start in range(0, self.n_steps * self.batch_size, n_rows):
-            size = min(n_rows, self.n_steps * self.batch_size - start)
-            rows, labels = np.zeros((len(orders), size), np.int64), []
-            weights = np.zeros(rows.shape, np.float32)
-            for source, (order, (targets, _)) in enumerate(zip(orders, self.sources)):
-                part = order[start : start + size]
-                rows[source, : len(part)], rows[source, len(part) :] = part, order[0]
-                labels.append(targets.labels[rows[source]])
-                raw = 1.0 if targets.weights is None else targets.weights[part]
-                weights[source, : len(part)] = raw / self.divisors[source]
-            arrays = (rows, np.stack(labels).reshape(*rows.shape, -1), weights)
-            yield self._gather(*(self._by_step(array) for array in arrays))
+    def _chunks(self, shuffle: Shuffle | None) -> Iterator[Chunk]:
+        n_rows, n_places = self.chunk_steps * self.batch_size, self.n_steps * self.batch_size
+        for start in range(0, n_places, n_rows):
+            by_source = self.order.take(start, min(start + n_rows, n_places), shuffle)
+            yield self._gather(
+                *(
+                    each.view(len(each), -1, self.batch_size).transpose(0, 1).contiguous()
+                    for each in by_source
+                )
+            )
 
-    def _by_step(self, array: np.ndarray) -> np.ndarray:
-        """(S, T * rows, ...) as (T, S, ..., rows)."""
-        steps = array.reshape(len(array), -1, self.batch_size, *array.shape[2:])
-        return np.ascontiguousarray(steps.swapaxes(0, 1).swapaxes(2, -1))
-
-    def _gather(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Chunk:
-        index, label, weight = (to_tensor(array, self.device) for array in (rows, labels, weights))
-        target, weight = self.loss.indicators(label[:, :, None]), weight[:, :, None, None]
-        n_members = rows.shape[1] // len(self.splits)
-        spans = [slice(start, start + n_members) for start in range(0, rows.shape[1], n_members)]
-        parts = [fold.take(rows[:, s], index[:, s]) for fold, s in zip(self.features, spans)]
+    def _gather(self, rows: Tensor, weights: Tensor) -> Chunk:
+        """From (T, S, rows)."""
+        by_fold = rows.chunk(len(self.splits), dim=1)
+        labels = _joined(
+            [
+                table.index_select(0, index.flatten()).view(*index.shape, -1)
+                for table, index in zip(self.labels, by_fold)
+            ]
+        )
+        target = self.loss.indicators(to_tensor(labels, self.device).mT[:, :, None].contiguous())
+        weight = to_tensor(weights, self.device)[:, :, None, None]
+        parts = [fold.take(index) for fold, index in zip(self.features, by_fold)]
         features: Any
         if self.features[0].sparse:
             features = [
                 SparseBatch.of([b for fold in step for b in fold], weight) for step in zip(*parts)
             ]
         else:
-            features = (torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]).mT.unbind()
+            features = _joined([to_tensor(part, self.device) for part in parts]).mT.unbind()
         return Chunk(features, target, weight, rows)
+
+
+def _joined(of_folds: list[Tensor]) -> Tensor:
+    return torch.cat(of_folds, dim=1) if len(of_folds) > 1 else of_folds[0]

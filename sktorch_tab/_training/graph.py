@@ -1,6 +1,7 @@
 """A training step, replayed as a CUDA graph."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
@@ -8,7 +9,11 @@ import torch
 from torch import Tensor
 
 WARM_UP_STEPS = 3
+MIN_GRAPHED_STEPS = 16  # fewer would not repay the recording
 _CAPTURING = threading.Lock()  # a process can record one graph at a time
+# A graph's memory pool stays reserved when the graph is gone, and can be shared only while it
+# lives. So each finished graph waits here to pass its pool on to the next.
+_FINISHED: dict[torch.device, list[torch.cuda.CUDAGraph]] = defaultdict(list)
 
 
 @cache
@@ -25,6 +30,7 @@ class GraphedStep:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.n_calls = 0
+        self.graph: torch.cuda.CUDAGraph | None = None
 
     def run(self, step: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         self.n_calls += 1
@@ -43,9 +49,20 @@ class GraphedStep:
         graph = torch.cuda.CUDAGraph()
         # torch.cuda.graph would also synchronise the device, which breaks another thread's capture.
         with _CAPTURING, torch.cuda.stream(_capture_stream(self.device)):
-            graph.capture_begin(capture_error_mode="thread_local")
+            earlier = _FINISHED[self.device].pop() if _FINISHED[self.device] else None
+            pool = earlier.pool() if earlier else None
+            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 output = step(*self.inputs)
             finally:
                 graph.capture_end()
+        self.graph = graph
         return graph.replay, output
+
+    def close(self) -> None:
+        """Give up the graph's memory, once its replays have ended."""
+        if graph := self.graph:
+            torch.cuda.current_stream(self.device).synchronize()
+            del self.inputs, self.replay, self.output
+            self.graph = None
+            _FINISHED[self.device].append(graph)

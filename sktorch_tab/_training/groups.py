@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from .._data.device import is_out_of_memory, own_torch_modes, usable_memory
+from .._data.memory import is_out_of_memory, usable_memory
+from .._data.modes import own_torch_modes
 from .net import train
 from .plan import Fold, Footprint, Outcome, Plan, batches
 from .stacked import can_stack

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .._data.matrix import Matrix
+from .._data.matrix import Matrix, index_type
 from .._data.targets import Targets
 from .plan import Split
 
@@ -17,7 +17,7 @@ def hold_out(
 ) -> tuple[Split, Split]:
     """Give each member its own stratified share of the rows. Rows with one key stay together."""
     rows = np.random.default_rng([seed, 2]).permutation(targets.weighted_rows)
-    rows = rows.astype(np.min_scalar_type(len(targets.codes)))  # every member keeps a copy
+    rows = rows.astype(index_type(len(targets.codes)))  # every member keeps a copy
     rows = rows[np.argsort(targets.codes[rows], kind="stable")]
     codes = targets.codes[rows]
     # Dealing the keys out in turn, class after class, stratifies every member's share.

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._data.device import at_once, fetch, widest_float
 from .autograd import OneModule
 from .feed import CHUNK_CELLS, Chunk, Features, Feed
-from .graph import GraphedStep
+from .graph import MIN_GRAPHED_STEPS, GraphedStep
 from .members import Members
 from .monitor import Monitor, has_diverged
 from .optimizer import SCHEDULES
@@ -33,7 +34,10 @@ class Job:
             self.optimizer.resume(folds[0].optimizer_state)
         self.monitor = Monitor(plan, self.shape, members.keep)
         self.unaveraged: Tensor | None = None
+        self.graph: GraphedStep | None = None
         self.figures: dict[str, np.ndarray] = {}
+        self.totals: dict[str, tuple[Feed, Tensor]] = {}  # of this epoch
+        self.total_dtype = widest_float(plan.device)
         self.n_steps = 0
 
     def start(self) -> None:
@@ -53,10 +57,11 @@ class Job:
             features = features if folds[0].holds_out else features_of(splits)
             longest = max(len(rows) for split in splits for rows in split.rows)
             cells = longest * len(self.weights) * members.network.cells_per_row(splits[0].X)
-            n_batches = -(-cells // (CHUNK_CELLS * (1 if device.type == "cpu" else 256)))
+            n_batches = -(-cells // (at_once(CHUNK_CELLS, device)))
             self.valid = Feed(splits, features, members.loss, -(-longest // n_batches), device)
         graphed = device.type == "cuda" and not features[0].sparse and not members.uses_autograd
-        self.graph = GraphedStep(device) if graphed else None
+        is_long = self.plan.n_epochs * self.train.n_steps >= MIN_GRAPHED_STEPS
+        self.graph = GraphedStep(device) if graphed and is_long else None
 
     def _step(self, coefficients: Tensor, *batch: Any) -> Tensor:
         logits = self.members.backpropagate(*batch)
@@ -85,7 +90,7 @@ class Job:
                 if self.optimizer.whitening and is_due(self.n_steps):
                     self.optimizer.whitening.refresh(batch[0], batch[2])
                 if watched_step:
-                    logits.append(watched_step(chunk.rows[index, 0], rate, batch))
+                    logits.append(watched_step(chunk.rows[index, 0].cpu().numpy(), rate, batch))
                 elif self.graph:
                     logits.append(self.graph.run(self._step, rate, *batch))
                 else:
@@ -94,7 +99,7 @@ class Job:
                 if self.n_steps % FLUSH_EVERY_STEPS == 0:
                     self.optimizer.flush_denormals()
             totals += self._tally(chunk, logits)
-        self._record("train", self.train, totals)
+        self.totals = {"train": (self.train, totals)}
         if self.optimizer.average is not None:
             self.unaveraged = self.weights.clone()
             self.weights.copy_(self.optimizer.average)
@@ -108,26 +113,26 @@ class Job:
             totals += self._tally(chunk, logits)
             if keep_logits:
                 kept += logits
-        self._record("valid", feed, totals)
+        self.totals["valid"] = feed, totals
         return kept
 
     def _tally(self, chunk: Chunk, logits: list[Tensor]) -> Tensor:
         """Weighted sums of loss and right answers, (2, sources, settings)."""
         stacked = torch.stack(logits).view(len(logits), -1, self.shape[2], *logits[0].shape[1:])
         scores = torch.stack(self.members.loss.score(stacked, chunk.target))
-        totals = (scores * chunk.weight).sum(5).sum((1, 4), dtype=torch.float64)
+        totals = (scores * chunk.weight).sum(5).sum((1, 4), dtype=self.total_dtype)
         if losses := self.members.losses:
             totals[0] = torch.stack(losses).sum(0).view_as(totals[0])
             losses.clear()
         return totals
 
-    def _record(self, prefix: str, feed: Feed, totals: Tensor) -> None:
-        # This is where the host waits for the device.
-        loss, accuracy = totals.cpu().numpy() * (feed.batch_rows / feed.lengths)[:, None]
-        self.figures |= {f"{prefix}_loss": loss, f"{prefix}_acc": accuracy}
-
     def end_epoch(self) -> dict[str, float]:
         """Update the monitor, and return the first model's figures."""
+        # This is where the host waits for the device.
+        fetched = fetch([totals for _, totals in self.totals.values()])
+        for (prefix, (feed, _)), totals in zip(self.totals.items(), fetched):
+            loss, accuracy = totals * (feed.batch_rows / feed.lengths)[:, None]
+            self.figures |= {f"{prefix}_loss": loss, f"{prefix}_acc": accuracy}
         self.figures["dur"] = np.full(self.shape, time.perf_counter() - self.began)
         return self.monitor.observe(self.figures)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from .._columns.frames import read_numbers
-from .._data.device import to_tensor
+from .._data.device import has_float64, to_tensor
 from .._data.matrix import row_slices, to_numpy
 from .._problem.loss import Loss
 from .callbacks import ctrl_c_presses, schedulers, watch_batches
@@ -29,6 +29,7 @@ def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Out
     """Train every setting on every fold. Callbacks need a job of one model."""
     job = Job(folds, plan)
     net = Net(job, callbacks).initialize()
+    net.device = plan.device
     n_earlier = net.resume() if callbacks else 0
     # Inference mode saves the last of autograd's bookkeeping.
     with torch.inference_mode(not (callbacks or job.members.uses_autograd)), torch.no_grad():
@@ -82,7 +83,7 @@ class Net(NeuralNetClassifier):
             callbacks=list(callbacks or ()),
             classes=np.arange(len(first.train.targets.classes)),
             verbose=int(job.plan.verbose),
-            device=job.plan.device,
+            device=None,  # or else skorch would move the scaler, whose float64 a device may lack
         )
         self.job_, self.fold_ = job, first
         self.watched_ = watch_batches(callbacks)
@@ -152,6 +153,8 @@ class Net(NeuralNetClassifier):
             finally:
                 if self.bar_ is not None:
                     self.bar_.close()
+                if self.job_.graph:
+                    self.job_.graph.close()
         self.job_.finish()
         self.held_out_logits_ = None
         self.notify("on_train_end", **data)
@@ -234,8 +237,10 @@ class Net(NeuralNetClassifier):
             self._end_batch("valid", batch, self.held_out_logits_)
 
     def _batch(self, X: Any, labels: np.ndarray) -> tuple[Any, Tensor]:
-        rows = to_tensor(X, self.device) if isinstance(X, np.ndarray) else X
-        return rows, to_tensor(labels, self.device)
+        rows, device = X, self.device
+        if isinstance(X, np.ndarray):
+            rows = to_tensor(X, device, None if has_float64(device) else torch.float32)
+        return rows, to_tensor(labels, device)
 
     def _end_batch(self, prefix: str, batch: tuple[Any, Tensor], logits: Tensor) -> None:
         loss = self.criterion_(logits, batch[1])
