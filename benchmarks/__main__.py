@@ -15,7 +15,7 @@ BENCHMARKS = {
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],
-    "gpu": ["exact", "training", "grids", "threshold"],
+    "gpu": ["everything", "exact", "from_numpy", "training", "default_mlp", "grids", "threshold"],
 }  # fmt: skip
 
 if __name__ == "__main__":

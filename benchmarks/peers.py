@@ -2,8 +2,10 @@
 
 import math
 import multiprocessing
+import sys
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,6 +25,7 @@ INTERCEPT_SCALING = 100
 MAX_RATIO, MIN_LIMIT = 10, 5
 SLACK = 3  # seconds, for the objective
 MAX_FACTORED = 4200  # coefficients, for the peers that form a dense Hessian
+PACKAGES = {"intelex": "sklearnex", "glum": "glum", "skglm": "skglm", "celer": "celer"}
 
 
 @dataclass
@@ -104,7 +107,22 @@ def _celer(problem, tol):
     return fit
 
 
+@cache
+def is_installed(package):
+    found = find_spec(package) is not None
+    if not found:
+        print(f"Skipping {package}, which is not installed.", file=sys.stderr)
+    return found
+
+
 def peers_for(problem):
+    peers = _suitable_peers(problem).items()
+    return {
+        name: make for name, make in peers if is_installed(PACKAGES.get(name.split()[0], "sklearn"))
+    }
+
+
+def _suitable_peers(problem):
     """The peers that can fit a problem, likely winners first."""
     n_classes, ratio = len(np.unique(problem.y)), problem.l1_ratio
     binary, narrow = n_classes == 2, problem.X.shape[1] * n_classes <= MAX_FACTORED
