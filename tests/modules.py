@@ -104,5 +104,32 @@ class Reassigns(Branches):
         return output - self.mean
 
 
+class Remembers(Branches):
+    def __init__(self, n_features, n_classes):
+        super().__init__(n_features, n_classes)
+        self.mean = torch.zeros(n_classes)
+
+    def forward(self, x):
+        output = nn.Linear.forward(self, x)
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.02 * output.detach().mean(0)
+        return output - self.mean
+
+
+class MaxNorm(Branches):
+    def forward(self, x):
+        self.weight.data = torch.renorm(self.weight.data, 2, 0, 100)
+        return nn.Linear.forward(self, x)
+
+
+class Recurrent(nn.Module):
+    def __init__(self, n_features=5, n_classes=3):
+        super().__init__()
+        self.cell, self.last = nn.LSTM(n_features, 16, batch_first=True), nn.Linear(16, n_classes)
+
+    def forward(self, x):
+        return self.last(self.cell(x[:, None])[0][:, 0])
+
+
 STACKABLE = [Residual, Tied, Binned, lazy, Noisy]
-NOT_STACKABLE = [Branches, Anneals, Reassigns]
+NOT_STACKABLE = [Branches, Anneals, Reassigns, Remembers, MaxNorm, Recurrent]

@@ -8,6 +8,7 @@ It is a tensor subclass on torch's spare backend, and so rests on experimental A
 """
 
 from collections import Counter
+from typing import ClassVar
 
 import torch
 from torch.utils import _pytree as pytree
@@ -25,7 +26,7 @@ WAITS = (aten._local_scalar_dense, aten.nonzero, aten._unique2, aten.bincount, a
 
 class Standin(torch.Tensor):
     has_float64 = True
-    counts = Counter()  # of "waits", "fetched", "sent", and each operator's name
+    counts: ClassVar = Counter()  # of "waits", "fetched", "sent", and each operator's name
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod

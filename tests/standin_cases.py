@@ -17,7 +17,7 @@ from sktorch_tab._training import feed
 from sktorch_tab.inspection import coefficient_table
 
 from .helpers import every_model, linear_data, make, networks, objective, trained_models
-from .modules import Residual
+from .modules import Residual, Tied
 from .standin import DEVICE, Standin
 
 X, y = linear_data(200, n_classes=3)
@@ -149,7 +149,13 @@ def test_raw_frames_and_wide_sparse_rows(kind, rng):
 
 @pytest.mark.parametrize(
     "model",
-    [short("exact"), short("gradient"), short("mlp"), short("module", module=Residual)],
+    [
+        short("exact"),
+        short("gradient"),
+        short("mlp"),
+        short("module", module=Residual),
+        short("module", module=Tied),
+    ],
     ids=lambda model: type(model).__name__,
 )
 def test_a_search(model):

@@ -21,8 +21,8 @@ from torch.nn import functional
 
 from sktorch_tab import ModuleClassifier
 
-from .helpers import TwoLayers, linear_data, make
-from .modules import NOT_STACKABLE, STACKABLE, Attention, Binned, Residual, Tied, lazy
+from .helpers import TwoLayers, linear_data, make, trained_models
+from .modules import NOT_STACKABLE, STACKABLE, Attention, Binned, Recurrent, Residual, Tied, lazy
 from .test_storage import RecordsClasses
 
 X, y = linear_data(n_classes=3)
@@ -327,7 +327,7 @@ def test_nested_parameters():
         model.partial_fit(X, y)
 
 
-@pytest.mark.parametrize("module", [Residual, Residual(5, 3), lazy(3)])
+@pytest.mark.parametrize("module", [Residual, Residual(5, 3), lazy(3), lazy, Recurrent()])
 def test_a_pickle_holds_the_modules_classes_and_arrays(module):
     model = make("module", module=module, max_iter=2).fit(X, y)
     reader = RecordsClasses(io.BytesIO(pickle.dumps(model)))
@@ -346,6 +346,96 @@ def test_edits_of_the_fitted_module_predict_and_are_saved():
     model.module_.train()
     assert_array_equal(model.predict_proba(X), model.predict_proba(X))
     assert seen == [300, 300]
+
+
+class Permutes(nn.Linear):
+    def __init__(self, n_features, n_classes):
+        super().__init__(n_features, n_classes)
+        self.order = np.random.default_rng().permutation(n_features)
+
+    def forward(self, x):
+        return super().forward(x[:, self.order])
+
+
+def test_a_module_that_is_never_built_the_same_twice_is_saved_as_it_is():
+    model = make("module", module=Permutes, max_iter=2).fit(X, y)
+    for _ in range(3):
+        assert_array_equal(copy.deepcopy(model).predict_proba(X), model.predict_proba(X))
+
+
+def from_file(path):
+    return torch.load(path, weights_only=False)
+
+
+def test_loading_does_not_call_a_function_again(tmp_path):
+    torch.save(start(), path := tmp_path / "pretrained.pt")
+    model = make("module", module=from_file, module__path=path, max_iter=2).fit(X, y)
+    saved = pickle.dumps(model)
+    path.unlink()
+    assert pickle.loads(saved).partial_fit(X, y).score(X, y) == model.partial_fit(X, y).score(X, y)
+
+
+@trained_models
+def test_a_callback_may_assign_to_a_parameters_data(kind):
+    class Clamps(Callback):
+        def on_batch_end(self, net, **kwargs):
+            for parameter in net.module_.parameters():
+                parameter.data = parameter.data.clamp(-50, 50)
+
+    expected = make(kind).fit(X, y).predict_proba(X)
+    assert_allclose(
+        make(kind, callbacks=[Clamps()]).fit(X, y).predict_proba(X), expected, atol=1e-5
+    )
+
+
+def test_tiny_gradients_behind_batch_norm_still_count():
+    torch.manual_seed(0)
+    deep = [part for _ in range(5) for part in (nn.Sigmoid(), nn.Linear(3, 3))]
+    module = nn.Sequential(nn.Linear(5, 3, bias=False), nn.BatchNorm1d(3), *deep)
+    model = ModuleClassifier(module, solver="adam", weight_decay=0, **FULL_BATCH).fit(X, y)
+    assert_follows(model, *by_hand(module, partial(optim.Adam, lr=0.01)))
+
+
+def test_a_criterion_gets_the_whole_of_a_tuple_or_the_probabilities_as_they_are():
+    sgd, labels = partial(optim.SGD, lr=0.01), torch.tensor(y)
+    one_hot = functional.one_hot(labels).float()
+    for module, criterion, target, output in [
+        (
+            Applies(lambda z: (z, z.square().mean())),
+            lambda o, t: mean_focal(o[0], t) + o[1],
+            labels,
+            "logits",
+        ),
+        (start(3, nn.Softmax(1)), nn.BCELoss(), one_hot, "probabilities"),
+    ]:
+        options = {"optimizer": optim.SGD, "criterion": criterion, "output": output}
+        model = ModuleClassifier(module, **FULL_BATCH, **options).fit(X, y)
+        assert_follows(model, *by_hand(module, sgd, lambda o, c=criterion, t=target: c(o, t)))
+
+
+def two_groups(parameters, lr):
+    first, *rest = parameters
+    return optim.SGD([{"params": [first], "lr": lr / 10}, {"params": rest}], lr=lr)
+
+
+def test_parameter_groups_keep_their_schedules_from_chunk_to_chunk():
+    options = {"optimizer": two_groups, "callbacks": [LRScheduler("ExponentialLR", gamma=0.8)]}
+    streamed = ModuleClassifier(start(), lr=0.3, **FULL_BATCH, **options)
+    expected = clone(streamed).set_params(max_iter=4).fit(X, y).predict_proba(X)
+    for _ in range(4):
+        streamed.partial_fit(X, y, classes=[0, 1, 2])
+    assert_allclose(streamed.predict_proba(X), expected, atol=1e-5)
+
+
+def test_warm_start_refuses_another_module():
+    model = make("module", module=start(), warm_start=True, max_iter=1).fit(X, y)
+    with pytest.raises(ValueError, match="cannot change"):
+        model.set_params(module=start(3, nn.Tanh())).fit(X, y)
+
+
+def test_a_final_log_sigmoid_is_refused():
+    with pytest.raises(ValueError, match="log sigmoid"):
+        make("module", module=start(1, nn.LogSigmoid())).fit(X, y > 0)
 
 
 class Applies(nn.Module):
@@ -383,6 +473,11 @@ class Unlisted(nn.Linear):
         ({"optimizer": optim.SGD, "solver": "adam"}, "Remove one"),
         ({"optimizer": optim.Adagrad, "momentum": 0.5}, "has no momentum"),
         ({"criterion": lambda z, t: focal(z, t).max(), "class_weight": "balanced"}, "each row's"),
+        ({"optimizer": partial(optim.SGD, lr=1)}, "Give lr to ModuleClassifier"),
+        ({"optimizer__momentum": 0.5}, "not a parameter.*functools.partial"),
+        ({"criterion": nn.Bilinear(3, 3, 1)}, "criterion has parameters"),
+        ({"module": Applies(torch.log)}, "NaN.*passthrough_features"),
+        ({"solver": "sgd", "lr": 30, "max_iter": 2, "criterion": nn.NLLLoss}, "diverged.*lr="),
         ({"solver": "sgd", "lr": 1e4}, "diverged.*lr="),
         ({"solver": "sgd", "lr": 1e30, "criterion": mean_focal}, "diverged.*lr="),
         ({"module__width": 10**13}, "does not fit in memory.*bytes"),

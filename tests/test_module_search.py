@@ -10,7 +10,7 @@ from sktorch_tab._training import groups
 
 from .helpers import TwoLayers, linear_data, make
 from .modules import NOT_STACKABLE, STACKABLE, Attention, Residual
-from .test_module import Sums, mean_focal
+from .test_module import Sums, mean_focal, start
 
 # The folds train on 128 and 129 rows, so that some end on a batch of one.
 X, y = linear_data(193, n_classes=3)
@@ -41,7 +41,7 @@ def assert_same_scores(model, grid=GRID, **metadata):
         assert_allclose(ours[key], theirs[key], atol=1e-5)
 
 
-@pytest.mark.parametrize("module", [TwoLayers, Residual(5, 3), *STACKABLE])
+@pytest.mark.parametrize("module", [TwoLayers, start(), *STACKABLE])
 def test_candidates_train_together(module, job_sizes):
     assert_same_scores(make("module", module=module, max_iter=5, n_iter_no_change=1))
     assert job_sizes == [9]

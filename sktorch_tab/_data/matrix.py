@@ -9,6 +9,8 @@ import scipy.sparse as sp
 import torch
 from sklearn.utils import check_array
 
+from .device import at_once, device_of
+
 Matrix: TypeAlias = Any  # np.ndarray | sp.csr_array | torch.Tensor off the CPU
 BLOCK_CELLS = 2**20
 
@@ -134,7 +136,7 @@ def codes_in(X: Matrix, column: int) -> np.ndarray:
 
 def require_finite(X: Matrix, names: Any, allow_nan: bool = False) -> None:
     """Raise an error that names the first column with an infinity or a NaN."""
-    for rows in row_slices(X):
+    for rows in row_slices(X, cells=at_once(BLOCK_CELLS, device_of(X))):
         block = X[rows]
         if (
             isinstance(block, torch.Tensor)

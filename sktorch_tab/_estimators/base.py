@@ -199,6 +199,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 f"sktorch_tab reads formats up to {FORMAT_VERSION}. Upgrade sktorch_tab to load it."
             )
         state.pop("_dtype_", None)  # the first release kept this beside the type of `coef_`
+        # Earlier versions had one parameter group.
+        if "group" in (optimizer := state.get("_optimizer_") or {}):
+            state["_optimizer_"] = optimizer | {"groups": [optimizer["group"]]}
         # A model that was saved before a parameter existed has that parameter's default.
         self.__dict__ = _defaults(cast(Hashable, type(self))) | state
 

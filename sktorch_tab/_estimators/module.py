@@ -12,7 +12,7 @@ from .._modules.blueprint import Recipe, copy_module
 from .._modules.module_network import ModuleNetwork, Output
 from .._modules.prediction import predict_module_logits
 from .._modules.scaler import Scaler
-from .._modules.stored_module import restore_module, store_built, store_whole
+from .._modules.stored_module import restore_module, store_module, store_whole
 from .._training.plan import Outcome, Setting
 from . import module_training
 from .batch import FitInput, Sharing
@@ -175,6 +175,11 @@ class ModuleClassifier(NetworkClassifier):
         -------
         self
         """
+        if skorchs := [key for key in params if key.startswith(("optimizer__", "criterion__"))]:
+            raise ValueError(
+                f"{skorchs[0]} is not a parameter. Set lr, weight_decay or momentum, or give a "
+                "functools.partial of the optimizer, or an instance of the criterion."
+            )
         nested = [key for key in params if key.startswith("module__")]
         own = {key.removeprefix("module__"): params.pop(key) for key in nested}
         super().set_params(**params)
@@ -248,7 +253,7 @@ class ModuleClassifier(NetworkClassifier):
             recipe, module = ModuleState.of(self).recipe, self.module_
             state.pop("_recipe_", None)
             return state | {
-                "module_": store_built(module, recipe) if recipe else store_whole(module),
+                "module_": store_module(module, recipe),
                 "_scaler_": self._scaler_.arrays(),
                 "_output_": tuple(self._output_),
             }

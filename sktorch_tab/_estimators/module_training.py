@@ -1,5 +1,6 @@
 """What a user's module asks of gradient training, and what it keeps of the result."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial as bind
@@ -12,7 +13,7 @@ from .._modules import probe
 from .._modules.blueprint import Recipe, blueprint_of, copy_module
 from .._modules.module_network import ModuleNetwork, Output
 from .._modules.scaler import Scaler, cells_left_out
-from .._modules.stored_module import restore_module, store_built
+from .._modules.stored_module import restore_module, store_module
 from .._problem.loss import base_rates, loss_of
 from .._training.plan import Fold, Footprint, Outcome, Setting, UserCode
 from .._training.torch_optimizer import optimizer_arguments
@@ -41,7 +42,7 @@ class ModuleState(NetworkState):
     # What builds `module_` again, as long as that still has the printed form that it had then.
     _recipe_: Recipe | None = None
     _printed_: str | None = None
-    _asked_for_: list[Any] | None = None  # what training must not change while it continues
+    _asked_for_: str | None = None  # what training must not change while it continues
     _trained_: list[str] | None = None  # the parameters that the optimizer's state is for
 
     @property
@@ -96,13 +97,12 @@ def _example_rows(data: Samples) -> np.ndarray:
     return rows[np.arange(probe.N_ROWS) * len(rows) // probe.N_ROWS]
 
 
-def _asked_for(model: Any) -> list[Any]:
-    kind = type(model.module) if isinstance(model.module, nn.Module) else model.module
-    params = model.module_params or {}
-    plain = sorted((k, v) for k, v in params.items() if isinstance(v, int | float | str | None))
-    columns = model.passthrough_features
-    name = getattr(kind, "__qualname__", None)
-    return [name, plain, model.output, None if columns is None else list(columns)]
+def _asked_for(model: Any) -> str:
+    """In print, which unlike the objects themselves compares equal after a pickle."""
+    columns, params = model.passthrough_features, sorted((model.module_params or {}).items())
+    module = getattr(model.module, "__qualname__", model.module)
+    printed = repr([module, params, model.output, None if columns is None else list(columns)])
+    return re.sub(r" at 0x\w+", "", printed)
 
 
 def _new(model: Any, state: Any, data: Samples) -> tuple[ModuleState, ModuleNetwork, UserCode]:
@@ -114,7 +114,7 @@ def _new(model: Any, state: Any, data: Samples) -> tuple[ModuleState, ModuleNetw
     def make() -> nn.Module:
         return probe.initialize_lazy_layers(blueprint.make(), example, seed)
 
-    output = probe.probe(module := make(), example, loss, model.output == "probabilities")
+    module, output = make(), probe.probe(make(), example, loss, model.output == "probabilities")
     state = replace(state, _output_=output, _asked_for_=_asked_for(model))
     state = replace(state, _recipe_=blueprint.recipe, _printed_=repr(module))
     return state, ModuleNetwork(scaler, module, loss, output), UserCode(make, example)
@@ -131,7 +131,7 @@ def _continued(
     # Training works on a new module, so that a failure leaves the fitted one as it is.
     make = bind(copy_module, state.module_)
     if recipe := state.recipe:
-        make = bind(restore_module, store_built(state.module_, recipe))
+        make = bind(restore_module, store_module(state.module_, recipe))
     example = state._scaler_.dense_features(data.X[_example_rows(data)])
     network = ModuleNetwork(state._scaler_, state.module_, loss_of(data.targets), state._output_)
     return state, network, UserCode(make, example)

@@ -4,14 +4,21 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from itertools import chain
+from numbers import Number
 from typing import Any, NamedTuple
 
+import joblib
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from .._data.device import CPU
 from .._data.memory import is_out_of_memory
+from .arrays import as_arrays
 from .seeding import seeded_libraries
+
+_TORCHS_OWN = frozenset(vars(nn.Module()))
 
 
 class Recipe(NamedTuple):
@@ -40,7 +47,7 @@ class Blueprint(NamedTuple):
 
     def make(self) -> nn.Module:
         module = self.recipe.build() if self.recipe else copy_module(self.original)
-        return module.float().cpu()
+        return moved(module, CPU).float()
 
 
 def blueprint_of(
@@ -48,6 +55,8 @@ def blueprint_of(
 ) -> Blueprint:
     """A class or factory is given `params`, and those of the `sizes` that it names."""
     if isinstance(source, nn.Module):
+        if isinstance(source, torch.jit.ScriptModule):
+            raise TypeError("module cannot be TorchScript. Pass the module that it was made from.")
         if params:
             raise ValueError(
                 f"module is an instance, so it cannot be given {list(params)}. Pass its class."
@@ -75,6 +84,39 @@ def tensors_of(module: nn.Module) -> Iterator[Tensor]:
     return chain(module.parameters(), module.buffers(), plain)
 
 
+def moved(module: nn.Module, device: torch.device) -> nn.Module:
+    """`module.to(device)`, which for some kinds of device would untie shared parameters."""
+    first_names = {id(each): name for name, each in module.named_parameters()}
+    named = module.named_parameters(remove_duplicate=False)
+    ties = [(name, first) for name, each in named if (first := first_names[id(each)]) != name]
+    module.to(device)
+    for name, first in ties:
+        path, _, last = name.rpartition(".")
+        setattr(module.get_submodule(path), last, module.get_parameter(first))
+    return module
+
+
+def plain_data(module: nn.Module) -> dict[tuple[str, str], Any]:
+    """State that torch does not track, such as a temperature that `forward` anneals."""
+    return {
+        (path, name): value
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if name not in _TORCHS_OWN and _is_data(value)
+    }
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    is_plain = isinstance(value, Number | str | np.ndarray | Tensor | None)
+    return is_plain and not isinstance(value, nn.Parameter)
+
+
+def data_hash(value: Any) -> str:
+    return joblib.hash(as_arrays(value))
+
+
 def set_buffers(module: nn.Module, buffers: dict[str, Tensor]) -> None:
     """In place where that is possible, since layers may share a buffer."""
     present = dict(module.named_buffers())
@@ -88,7 +130,7 @@ def set_buffers(module: nn.Module, buffers: dict[str, Tensor]) -> None:
 
 def _are_twins(first: nn.Module, second: nn.Module) -> bool:
     """Whether they have equal values in memory of their own."""
-    return all(
+    return data_hash(plain_data(first)) == data_hash(plain_data(second)) and all(
         a is not b and (is_lazy(a) or (a.data_ptr() != b.data_ptr() and torch.equal(a, b)))
         for a, b in zip(tensors_of(first), tensors_of(second))
     )

@@ -1,5 +1,6 @@
 """Try a user's module on a few rows, so that a mistake is named before any training."""
 
+from math import inf
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ def initialize_lazy_layers(module: nn.Module, rows: Tensor, seed: int) -> nn.Mod
 
 
 def probe(module: nn.Module, rows: Tensor, loss: Loss, is_probability: bool) -> Output:
-    """Check what the module gives. It must be a spare one, since this may change its buffers."""
+    """Check what the module gives. It must be a spare one, since this may change its state."""
     sizes = [rows.numel()]
 
     def count(layer: nn.Module, inputs: Any, returned: Any) -> None:
@@ -36,14 +37,26 @@ def probe(module: nn.Module, rows: Tensor, loss: Loss, is_probability: bool) -> 
         for hook in hooks:
             hook.remove()
         _require_shape(output, len(rows), loss)
+        if not output.isfinite().all():
+            raise ValueError(
+                "The module gives NaN or infinity before any training. Its input is standardised, "
+                "so it has negative values; name columns in passthrough_features to keep them."
+            )
         _require_own_parameters(module, output)
         if is_probability:
             _require_probabilities(output, _call(module.train(), rows))
-        elif _is_always_probability(module, rows, output):
+        elif _is_always_within(module, rows, output, 0, 1):
             raise ValueError(
                 "The module's output is always between 0 and 1, so it ends in a sigmoid or "
                 "softmax, and a second one would train badly. Remove it, or pass "
                 "output='probabilities'."
+            )
+        elif _has_separate_logits(output, loss) and _is_always_within(
+            module, rows, output, -inf, 0
+        ):
+            raise ValueError(
+                "The module's output is never positive, so it ends in a log sigmoid, and no "
+                "probability could pass a half. Remove that, and return logits."
             )
     return Output(tuple(output.shape[1:]), is_probability, sum(sizes) // len(rows))
 
@@ -98,27 +111,30 @@ def _require_own_parameters(module: nn.Module, output: Tensor) -> None:
 
 def _require_probabilities(*outputs: Tensor) -> None:
     for output in outputs:
-        if _leaves_unit_interval(output):
+        if _leaves(output, 0, 1):
             raise ValueError(
                 f"output='probabilities', but the module gives values from {output.min():.3g} to "
                 f"{output.max():.3g}. Use output='logits', which also suits a final log_softmax."
             )
 
 
-def _leaves_unit_interval(values: Tensor) -> bool:
-    return bool(((values < 0) | (values > 1 + 1e-5)).any())
+def _has_separate_logits(output: Tensor, loss: Loss) -> bool:
+    return loss.is_multilabel or output[0].numel() == 1
 
 
-def _is_always_probability(module: nn.Module, rows: Tensor, output: Tensor) -> bool:
-    """New logits may all be between 0 and 1 by chance, but not under large weights of any sign."""
-    if _leaves_unit_interval(output):
+def _leaves(values: Tensor, low: float, high: float) -> bool:
+    return bool(((values < low) | (values > high + 1e-5)).any())
+
+
+def _is_always_within(module: nn.Module, rows: Tensor, output: Tensor, *bounds: float) -> bool:
+    """New logits may all be within bounds by chance, but not under large weights of any sign."""
+    if _leaves(output, *bounds):
         return False
-    has_positive = False
+    is_alive = False
     for _ in range(N_WILD_DRAWS):
-        named = module.named_parameters()
-        wild = {name: 3 * torch.randn_like(p) for name, p in named if p.is_floating_point()}
-        output = first_of(torch.func.functional_call(module, wild, (rows.clone(),)))
-        if _leaves_unit_interval(output):
+        for parameter in module.parameters():
+            parameter.copy_(3 * torch.randn(parameter.shape))
+        if _leaves(output := first_of(module(rows.clone())), *bounds):
             return False
-        has_positive |= bool((output > 0).any())
-    return has_positive
+        is_alive |= bool((output.abs() > 0).any())
+    return is_alive

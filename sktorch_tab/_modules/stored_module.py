@@ -1,26 +1,29 @@
 """A user's module as its class and NumPy arrays, for pickles."""
 
 import copy
-from numbers import Number
+import pickle
+from collections import OrderedDict
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from .._data.matrix import to_numpy
-from .blueprint import Recipe, copy_module, set_buffers, tensors_of
+from .arrays import as_arrays, as_tensors
+from .blueprint import Recipe, copy_module, plain_data, set_buffers, tensors_of
 
 
-def plain_numbers(module: nn.Module) -> dict[tuple[str, str], Any]:
-    """State that torch does not track, such as a temperature that `forward` anneals."""
-    return {
-        (path, name): value
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if isinstance(value, Number)
-    }
+def store_module(module: nn.Module, recipe: Recipe | None) -> dict[str, Any]:
+    """A class is built again on loading. A function only if need be, as it may read files."""
+    if recipe and isinstance(getattr(recipe.factory, "func", recipe.factory), type):
+        return store_built(module, recipe)
+    whole = store_whole(module)
+    try:
+        pickle.dumps(whole["skeleton"] if recipe else None)
+    # Lambdas and parametrized layers each refuse in their own way.
+    except (AttributeError, pickle.PicklingError, RuntimeError):
+        assert recipe
+        return store_built(module, recipe)
+    return whole
 
 
 def store_built(module: nn.Module, recipe: Recipe) -> dict[str, Any]:
@@ -31,7 +34,7 @@ def store_built(module: nn.Module, recipe: Recipe) -> dict[str, Any]:
         "state": as_arrays(dict(state)),
         "buffers": as_arrays(dict(module.named_buffers())),
         "frozen": [name for name, each in module.named_parameters() if not each.requires_grad],
-        "numbers": [(*key, value) for key, value in plain_numbers(module).items()],
+        "data": [(*key, as_arrays(value)) for key, value in plain_data(module).items()],
     }
 
 
@@ -43,7 +46,8 @@ def store_whole(module: nn.Module) -> dict[str, Any]:
 
 def _record(tensor: Tensor) -> dict[str, Any]:
     trains = tensor.requires_grad if isinstance(tensor, nn.Parameter) else None
-    return {"values": None if is_lazy(tensor) else as_arrays(tensor), "trains": trains}
+    # Recurrent layers take weak references to their weights, which a plain dict refuses.
+    return OrderedDict(values=None if is_lazy(tensor) else as_arrays(tensor), trains=trains)
 
 
 def restore_module(stored: dict[str, Any]) -> nn.Module:
@@ -55,8 +59,8 @@ def restore_module(stored: dict[str, Any]) -> nn.Module:
     module.load_state_dict(as_tensors(stored["state"]))
     for name, parameter in module.named_parameters():
         parameter.requires_grad_(name not in stored["frozen"])
-    for path, name, value in stored["numbers"]:
-        setattr(module.get_submodule(path), name, value)
+    for path, name, value in stored["data"]:
+        setattr(module.get_submodule(path), name, as_tensors(value))
     return module
 
 
@@ -68,23 +72,3 @@ def _tensor(values: Any, trains: bool | None) -> Tensor:
             else nn.UninitializedParameter(requires_grad=trains)
         )
     return as_tensors(values) if trains is None else nn.Parameter(as_tensors(values), trains)
-
-
-def as_arrays(value: Any) -> Any:
-    """Plain containers with a copy of each tensor as an array, if NumPy has its kind."""
-    if isinstance(value, Tensor):
-        is_plain = value.layout == torch.strided and value.dtype != torch.bfloat16
-        return to_numpy(value).copy() if is_plain else value.detach().cpu()
-    return _map(as_arrays, value)
-
-
-def as_tensors(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(np.array(value))
-    return _map(as_tensors, value)
-
-
-def _map(function: Any, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: function(item) for key, item in value.items()}
-    return [function(item) for item in value] if isinstance(value, list) else value

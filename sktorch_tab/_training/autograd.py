@@ -10,19 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._modules.blueprint import set_buffers
+from .._data.device import CPU
+from .._modules.blueprint import moved, set_buffers
 from .._modules.layers import SparseBatch
 from .._modules.seeding import seeded_torch
 from .criterion import Criterion
 from .feed import Feed
 from .members import Members
-from .optimizer import MemberOptimizer, views_like
+from .optimizer import MemberOptimizer
 from .plan import Fold, Plan
 from .torch_optimizer import TorchOptimizer
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-# Of a gradient in float32, as a share of its largest entry.
-ROUNDING = 2e-6
+# A bias whose gradient is below this share of its layer's weight's has only rounding error.
+ROUNDING = 1e-5
 
 
 class AutogradMembers(Members):
@@ -33,13 +34,14 @@ class AutogradMembers(Members):
     def __init__(self, folds: list[Fold], plan: Plan) -> None:
         super().__init__(folds, plan)
         assert folds[0].user
-        self.user, self.module = folds[0].user, folds[0].user.make().to(plan.device).train()
+        self.user, self.module = folds[0].user, moved(folds[0].user.make(), plan.device).train()
         self.network = replace(folds[0].network, scaler=self.scalers[0], module=self.module)
         self.batch_norms = [part for part in self.module.modules() if isinstance(part, BATCH_NORMS)]
         if self.user.criterion is not None:
             is_weighted = folds[0].train.targets.weights is not None
-            self.criterion = Criterion(self.user.criterion, self.loss, is_weighted, plan.device)
+            self.criterion = Criterion(self.user.criterion, self.network, is_weighted, plan.device)
         self.weights = self.start_weights()
+        self.idle: list[Tensor] | None = None
         self.everyone = slice(0, len(self.weights))
         # Running statistics belong to the weights that made them, so those are not averaged.
         self.averages = plan.patience is not None and not list(self.module.buffers())
@@ -58,7 +60,8 @@ class AutogradMembers(Members):
         if not self.criterion:
             return (logits,)
         target, weight = labels
-        return logits, self.criterion(output, logits, target[0].T, weight[0, 0])
+        whole = (output, *returned[1:]) if isinstance(returned, tuple | list) else output
+        return logits, self.criterion(whole, logits, target[0].T, weight[0, 0])
 
     def extras(self, feed: Feed, epoch: int | None) -> Iterable[tuple[Any, ...]]:
         """Each source's number of real rows, and the step's seed, which all members share."""
@@ -71,10 +74,22 @@ class AutogradMembers(Members):
         with torch.enable_grad():
             logits = self._run(True, x, target, weight, *extras)
         if self.batch_norms and isinstance(self.optimizer, MemberOptimizer):
-            # A bias before batch norm has no gradient, and Adam would enlarge its rounding error.
-            sizes = self.optimizer.grad.abs()
-            self.optimizer.grad.mul_(sizes.gt_(ROUNDING * sizes.amax(1, keepdim=True)))
+            if self.idle is None:
+                self.idle = self._idle_gradients()
+            for gradient in self.idle:
+                gradient.zero_()
         return logits
+
+    def _idle_gradients(self) -> list[Tensor]:
+        """Those of biases that batch norm cancels. Adam would enlarge their rounding error."""
+        named = dict(zip(self.network.trained, self.optimizer.gradients))
+        biases = [name for name in named if name.endswith("bias")]
+        pairs = ((named[name], named.get(name.removesuffix("bias") + "weight")) for name in biases)
+        return [
+            bias
+            for bias, weight in pairs
+            if weight is not None and bias.norm() < ROUNDING * weight.norm()
+        ]
 
     def predict(self, x: Any, target: Tensor, weight: Tensor, *extras: Any) -> Tensor:
         return self._run(False, x, target, weight, *extras)
@@ -128,9 +143,7 @@ class OneModule(AutogradMembers):
 
     def __init__(self, folds: list[Fold], plan: Plan) -> None:
         super().__init__(folds, plan)
-        parameters = self.network.parameters()
-        for parameter, view in zip(parameters, views_like(self.weights, parameters)):
-            parameter.set_(view)
+        self.follow(parameters := self.network.parameters())
         if self.user.make_optimizer:
             optimizer = self.user.make_optimizer(self.module.parameters())
             self.optimizer = TorchOptimizer(optimizer, self._closure)
@@ -149,6 +162,12 @@ class OneModule(AutogradMembers):
         self.optimizer.zero_grad()
         if output.requires_grad:
             output.backward(gradient)
+
+    def _run(self, *arguments: Any) -> Tensor:  # type: ignore[override]
+        logits = super()._run(*arguments)
+        with torch.no_grad():
+            self.reclaim()
+        return logits
 
     def backpropagate(self, *batch: Any) -> Tensor:  # type: ignore[override]
         self.batch = batch
@@ -173,7 +192,7 @@ class OneModule(AutogradMembers):
         for parameter in self.network.parameters():
             parameter.set_(parameter.clone())
         self.module.zero_grad()
-        return self.module.cpu().eval()
+        return moved(self.module, CPU).eval()
 
 
 def _runs(sizes: list[int]) -> Iterable[tuple[int, int, int]]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .._problem.loss import Loss
+from .._modules.module_network import EPSILON, ModuleNetwork, first_of
 
 # torch's losses whose input is known get it in that form, whatever the module ends in.
 _LOG_PROBA = (nn.NLLLoss, nn.CrossEntropyLoss, functional.nll_loss, functional.cross_entropy)
@@ -19,17 +19,26 @@ _PROBA = (nn.BCELoss, functional.binary_cross_entropy)
 
 
 class Criterion:
-    def __init__(self, given: Any, loss: Loss, is_weighted: bool, device: torch.device) -> None:
-        given = given() if isinstance(given, type) else given
-        self.function = copy.deepcopy(given).to(device) if isinstance(given, nn.Module) else given
-        self.kind = type(given) if isinstance(given, nn.Module) else getattr(given, "func", given)
-        self.loss = loss
+    def __init__(
+        self, given: Any, network: ModuleNetwork, is_weighted: bool, device: torch.device
+    ) -> None:
+        self.function = given = given() if isinstance(given, type) else given
+        self.kind = getattr(given, "func", given)
+        if isinstance(given, nn.Module):
+            self.function, self.kind = copy.deepcopy(given).float().to(device), type(given)
+            if any(parameter.requires_grad for parameter in given.parameters()):
+                raise ValueError(
+                    "The criterion has parameters, which would not be trained. Move them into the "
+                    "module, and have it return them after its output."
+                )
+        self.is_torchs = getattr(self.kind, "__module__", "").startswith("torch.")
+        self.loss, self.is_probability = network.loss, network.output.is_probability
         self.unreduced = _unreduced(self.function) if is_weighted else None
         self.is_weighted, self.is_splittable = is_weighted, self.unreduced is not None
 
-    def __call__(self, output: Tensor, logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    def __call__(self, returned: Any, logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """A batch's weighted sum. `logits` and the indicators `target` are (rows, logits)."""
-        arguments = self._arguments(output, logits, target)
+        arguments = self._arguments(returned, logits, target)
         value = self.function(*arguments)
         if value.ndim:
             return _row_means(value) @ weight
@@ -42,19 +51,29 @@ class Criterion:
         scale = (value / losses.mean()).detach().nan_to_num(1.0)
         return scale * (losses @ weight)
 
-    def _arguments(self, output: Tensor, logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        if self.kind in _LOGITS or self.kind in _PROBA:
-            return logits if self.kind in _LOGITS else logits.sigmoid(), target
+    def _arguments(self, returned: Any, logits: Tensor, target: Tensor) -> tuple[Any, Tensor]:
+        output = first_of(returned)
+        if self.kind in _PROBA:
+            return output.view_as(target) if self.is_probability else logits.sigmoid(), target
+        if self.kind in _LOGITS:
+            return output.view_as(target).logit(EPSILON) if self.is_probability else logits, target
         if self.kind in _LOG_PROBA and not self.loss.is_multilabel:
             output = self.loss.log_proba(logits.T).T
         if self.loss.is_multilabel or output.ndim == 1 or output.shape[1] == 1:
-            return output, target.reshape(output.shape)
-        return output, target.argmax(1) if target.shape[1] > 1 else target[:, 0].long()
+            target = target.reshape(output.shape)
+        else:
+            target = target.argmax(1) if target.shape[1] > 1 else target[:, 0].long()
+        return output if self.is_torchs else returned, target
 
-    def _by_row(self, output: Tensor, target: Tensor) -> Tensor:
+    def _by_row(self, output: Any, target: Tensor) -> Tensor:
         if self.unreduced:
             return _row_means(self.unreduced(output, target))
-        return torch.func.vmap(self.function)(output[:, None], target[:, None])
+        rows = (
+            tuple(each[:, None] for each in output)
+            if isinstance(output, tuple)
+            else output[:, None]
+        )
+        return torch.func.vmap(self.function)(rows, target[:, None])
 
     def _require_row_losses(self, value: Tensor, *arguments: Tensor) -> None:
         """Weights need a loss that is a mean or a sum over the rows. The first batch shows that."""
@@ -64,7 +83,7 @@ class Criterion:
         )
         try:
             losses = self._by_row(*arguments)
-        except RuntimeError as error:
+        except (IndexError, RuntimeError, TypeError, ValueError) as error:
             raise refusal from error
         if not any(value.isclose(total, rtol=1e-4) for total in (losses.mean(), losses.sum())):
             raise refusal

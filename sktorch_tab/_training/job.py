@@ -21,6 +21,7 @@ from .whitening import is_due
 from .written import WrittenMembers
 
 FLUSH_EVERY_STEPS = 64
+FIGURES = ("loss", "acc", "log_loss")  # the last only where a criterion gives the first
 
 
 class Job:
@@ -117,12 +118,13 @@ class Job:
         return kept
 
     def _tally(self, chunk: Chunk, logits: list[Tensor]) -> Tensor:
-        """Weighted sums of loss and right answers, (2, sources, settings)."""
+        """Weighted sums (figures, sources, settings), in the order of FIGURES."""
         stacked = torch.stack(logits).view(len(logits), -1, self.shape[2], *logits[0].shape[1:])
         scores = torch.stack(self.members.loss.score(stacked, chunk.target))
         totals = (scores * chunk.weight).sum(5).sum((1, 4), dtype=self.total_dtype)
         if losses := self.members.losses:
-            totals[0] = torch.stack(losses).sum(0).view_as(totals[0])
+            own = torch.stack(losses).sum(0, dtype=self.total_dtype).view_as(totals[0])
+            totals = torch.stack([own, totals[1], totals[0]])
             losses.clear()
         return totals
 
@@ -131,8 +133,8 @@ class Job:
         # This is where the host waits for the device.
         fetched = fetch([totals for _, totals in self.totals.values()])
         for (prefix, (feed, _)), totals in zip(self.totals.items(), fetched):
-            loss, accuracy = totals * (feed.batch_rows / feed.lengths)[:, None]
-            self.figures |= {f"{prefix}_loss": loss, f"{prefix}_acc": accuracy}
+            means = totals * (feed.batch_rows / feed.lengths)[:, None]
+            self.figures |= {f"{prefix}_{name}": mean for name, mean in zip(FIGURES, means)}
         self.figures["dur"] = np.full(self.shape, time.perf_counter() - self.began)
         return self.monitor.observe(self.figures)
 
@@ -146,13 +148,11 @@ class Job:
         weights, saved = self.weights.cpu().numpy(), self.optimizer.saver()
         positions = np.arange(len(weights)).reshape(self.shape)
         starts = [fold.network.flat_weights().cpu().numpy() for fold in self.folds]
-        # A user's criterion has a scale of its own.
-        guessing_loss = np.inf if self.members.criterion else self.members.loss.of_guessing
 
         def outcome(fold: int, setting: int, rows: list[dict[str, float]]) -> Outcome:
             own = positions[fold, :, setting]
             moved, resumed = weights[own] - starts[fold], self.folds[fold].is_resumed
-            diverged = has_diverged(moved, rows, guessing_loss, resumed)
+            diverged = has_diverged(moved, rows, self.members.loss.of_guessing, resumed)
             module = self.members.trained(fold, setting, weights[own])
             return Outcome(module, saved(own), rows, diverged)
 

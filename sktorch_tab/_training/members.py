@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._data.device import to_tensor
 from .feed import Feed
+from .optimizer import views_like
 from .plan import Fold, Plan
 
 
@@ -31,6 +32,7 @@ class Members(ABC):
         self.shape = (len(folds), len(folds[0].train.rows), len(folds[0].settings))
         self.settings = [s for fold in folds for _ in fold.train.rows for s in fold.settings]
         self.loss = folds[0].network.loss
+        self.views: list[tuple[Any, Tensor]] = []
         self.criterion: Any = None  # the user's, in place of `loss`
         self.losses: list[Tensor] = []  # each member's under it, for each batch so far
         self.scalers = [fold.network.scaler.beside(plan.device) for fold in folds]
@@ -38,6 +40,18 @@ class Members(ABC):
     def start_weights(self) -> Tensor:
         start = torch.cat([fold.network.flat_weights() for fold in self.folds])
         return start.to(self.plan.device, torch.float32).repeat_interleave(self.shape[2], dim=0)
+
+    def follow(self, parameters: list[Tensor]) -> None:
+        """Make `parameters` views of the weights, and keep them so."""
+        self.views = list(zip(parameters, views_like(self.weights, parameters)))
+        for parameter, view in self.views:
+            parameter.set_(view)
+
+    def reclaim(self) -> None:
+        """Take over values that a user's code has assigned to a parameter's `data`."""
+        for parameter, view in self.views:
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.set_(view.copy_(parameter))
 
     def start(self) -> None:
         """Begin from the module as callbacks have left it, since one may load a checkpoint."""

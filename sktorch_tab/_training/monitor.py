@@ -78,7 +78,8 @@ def has_diverged(
     moved: np.ndarray, rows: list[dict[str, float]], guessing_loss: float, resumed: bool
 ) -> bool:
     """Whether training blew up, or ended far worse than guessing, even with finite numbers."""
-    losses = np.array([0, *(row["train_loss"] / guessing_loss for row in rows)])
+    log_losses = [row.get("train_log_loss", row["train_loss"]) for row in rows]
+    losses = np.array([0, *log_losses]) / guessing_loss
     # A model that trains on may meet a chunk that it gets all wrong.
     ended_well = resumed or losses[-1] < DIVERGED_LOSS_RATIO
     bounded = np.abs(moved).max() < BLOWN_UP_MOVE and losses.max() < BLOWN_UP_LOSS_RATIO

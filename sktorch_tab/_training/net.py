@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -105,16 +106,16 @@ class Net(NeuralNetClassifier):
             for parameter, trains in zip(self.module_.parameters(), state.get("trains", ())):
                 parameter.requires_grad = trains
             # A scheduler that is built on a history expects the keys that it once added.
-            self.optimizer_.param_groups[0].update(
-                state.get("group", {}), initial_lr=self.lr, **self.optimizer_.defaults
-            )
+            for group, saved in zip_longest(self.optimizer_.param_groups, state.get("groups", ())):
+                group.update((saved or {}) | group, initial_lr=group["lr"])
         return len(self.history)
 
     def _resume_schedulers(self) -> None:
         """skorch builds schedulers anew on every call. Put them back where they were."""
         state, current = self.fold_.optimizer_state or {}, schedulers(self.callbacks_)
         if state.get("settings") == self._settings():
-            self.optimizer_.param_groups[0].update(state["group"])
+            for group, saved in zip(self.optimizer_.param_groups, state["groups"]):
+                group.update(saved)
             for scheduler, saved in zip(current, state["schedulers"]):
                 scheduler.load_state_dict(copy.deepcopy(saved))
 
@@ -126,7 +127,10 @@ class Net(NeuralNetClassifier):
         """What callbacks have done to training, for the next `partial_fit`."""
         return {
             "trains": [parameter.requires_grad for parameter in self.module_.parameters()],
-            "group": {k: v for k, v in self.optimizer_.param_groups[0].items() if k != "params"},
+            "groups": [
+                {key: value for key, value in group.items() if key != "params"}
+                for group in self.optimizer_.param_groups
+            ],
             "schedulers": [scheduler.state_dict() for scheduler in schedulers(self.callbacks_)],
             "settings": self._settings(),
         }
@@ -158,6 +162,11 @@ class Net(NeuralNetClassifier):
         self.job_.finish()
         self.held_out_logits_ = None
         self.notify("on_train_end", **data)
+
+    def notify(self, method_name: str, **cb_kwargs: Any) -> None:
+        super().notify(method_name, **cb_kwargs)
+        if self.callbacks:
+            self.job_.members.reclaim()
 
     def get_default_callbacks(self) -> list[Any]:
         return []

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .._data.device import to_tensor
-from .._modules.stored_module import plain_numbers
+from .._modules.blueprint import data_hash, plain_data
 from .autograd import AutogradMembers, OneModule
 from .optimizer import MemberOptimizer, views_like
 from .plan import Fold, Plan
@@ -100,11 +100,13 @@ def _trial(members: Any) -> list[Tensor]:
     height = loss.n_logits if loss.is_multilabel else 1
     target = loss.indicators(torch.arange(n_rows, device=x.device).expand(1, 1, height, -1) % 2)
     batch = (x, target, x.new_full((1, 1, 1, n_rows), 1 / n_rows), [n_rows], 0)
-    before = {key: v for key, v in plain_numbers(members.module).items() if key[1] != "training"}
+    known = [key for key, value in plain_data(members.module).items() if value is not None]
+    before = data_hash([plain_data(members.module)[key] for key in known])
     results = [members.backpropagate(*batch)[-1], members.optimizer.grad[-1]]
     results.append(members.predict(*batch)[-1])
-    if isinstance(members, OneModule):
-        return results + [each.float().flatten() for each in members.module.buffers()]
-    if not before.items() <= plain_numbers(members.module).items():
-        raise RuntimeError("The members would share state that the module keeps outside tensors.")
-    return results + [each[-1].float().flatten() for each in members.buffers]
+    if isinstance(members, StackedModules):
+        return results + [each[-1].float().flatten() for each in members.buffers]
+    after = plain_data(members.module)
+    if data_hash([after.get(key) for key in known]) != before:
+        raise RuntimeError("The members would share state that the module keeps in attributes.")
+    return results + [each.float().flatten() for each in members.module.buffers()]

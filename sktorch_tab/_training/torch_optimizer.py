@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._modules.stored_module import as_arrays, as_tensors
+from .._modules.arrays import as_arrays, as_tensors
 
 
 def optimizer_arguments(
@@ -20,6 +20,8 @@ def optimizer_arguments(
     if momentum is not None and "betas" in parameters:
         given |= {"momentum": None, "betas": (momentum, *parameters["betas"].default[1:])}
     arguments = {name: value for name, value in given.items() if value is not None}
+    if both := [name for name in arguments if name in getattr(kind, "keywords", ())]:
+        raise ValueError(f"Give {both[0]} to ModuleClassifier, and not to the optimizer's partial.")
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     if not takes_any and (unknown := [name for name in arguments if name not in parameters]):
         raise ValueError(f"optimizer={kind!r} has no {unknown[0]}, so it would ignore yours.")

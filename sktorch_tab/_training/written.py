@@ -25,6 +25,7 @@ class WrittenMembers(Members):
         ramps = [torch.cat(parts) for parts in zip(*(fold.network.ramps for fold in folds))]
         network = folds[0].network.with_weights(self.weights, ramps, self.scalers[0])
         self.module = self.network = network
+        self.follow(list(network.parameters()))
         self.optimizer = optimizer = MemberOptimizer(
             list(network.parameters()),
             self.weights,
