@@ -12,6 +12,7 @@ BENCHMARKS = {
     "raw_frames": ["accuracy", "small", "large", "prediction"],
     "mlp": ["tiny", "training", "importances"],
     "module": ["fits", "grids"],
+    "explain": ["contributions"],
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],

@@ -5,11 +5,13 @@ import os
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn import linear_model
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 
 from ._estimators.linear import LinearClassifier
-from ._estimators.wrapped import unwrap
+from ._estimators.wrapped import unwrap, with_nested
 
 __all__ = ["to_onnx", "to_sklearn"]
 
@@ -20,13 +22,14 @@ def to_sklearn(model: Any) -> Any:
     Parameters
     ----------
     model : estimator
-        A fitted ``LogisticRegression`` or ``LogisticRegressionCV``, or a Pipeline or search that
-        ends in one.
+        A fitted ``LogisticRegression`` or ``LogisticRegressionCV``, or a Pipeline, search or
+        other wrapper that ends in one.
 
     Returns
     -------
-    sklearn.linear_model.LogisticRegression or Pipeline
-        Fitted, with the same predictions. A copy of any transformers stays in front of it.
+    sklearn.linear_model.LogisticRegression, Pipeline or FixedThresholdClassifier
+        Fitted, with the same predictions. A copy of any transformers stays in front of it,
+        and a threshold is kept.
         scikit-learn has no `coef_bounds` or `penalty_factor`, so a new fit of it would lack them.
 
     Examples
@@ -37,7 +40,8 @@ def to_sklearn(model: Any) -> Any:
     >>> to_sklearn(LogisticRegression().fit(X, y)).predict(X[:2]).tolist()
     [0, 0]
     """
-    transformers, ours = unwrap(model)
+    parts = unwrap(model)
+    ours = parts.classifier
     if not isinstance(ours, LinearClassifier):
         raise TypeError(f"{type(ours).__name__} has no scikit-learn equivalent; use to_onnx.")
     C, l1_ratio = ours._effective_penalty()
@@ -49,40 +53,45 @@ def to_sklearn(model: Any) -> Any:
         class_weight=ours.class_weight,
         solver="liblinear" if ours.solver == "liblinear" else "saga" if l1_ratio else "lbfgs",
     )
-    for name in ("classes_", "coef_", "intercept_", "n_features_in_", "feature_names_in_"):
-        if hasattr(ours, name):
-            setattr(theirs, name, copy.deepcopy(getattr(ours, name)))
-    theirs.n_iter_ = np.array([ours.n_iter_.max()], np.int32)
-    if not transformers:
-        return theirs
-    for name, step in transformers:
-        nested = [step, *(step.get_params().values() if hasattr(step, "get_params") else ())]
-        if any(type(part).__module__ == "sktorch_tab" for part in nested):
+    theirs.classes_, theirs.intercept_ = np.array(ours.classes_), np.array(ours.intercept_)
+    theirs.coef_ = ours.coef_.copy() if sp.issparse(ours.coef_) else np.array(ours.coef_)
+    if hasattr(ours, "feature_names_in_"):
+        theirs.feature_names_in_ = ours.feature_names_in_.copy()
+    theirs.n_features_in_ = ours._n_columns
+    theirs.n_iter_ = np.array([np.max(getattr(ours, "n_iter_", 0))], np.int32)
+    for name, step in parts.transformers:
+        if any(type(part).__module__ == "sktorch_tab" for part in with_nested(step)):
             raise ValueError(f"The step {name!r} holds a sktorch_tab model, which needs torch.")
-    last = getattr(model, "best_estimator_", model).steps[-1][0]
-    return Pipeline([*copy.deepcopy(transformers), (last, theirs)])
+    if parts.transformers:
+        theirs = Pipeline([*copy.deepcopy(parts.transformers), (parts.last_name, theirs)])
+    return (
+        FixedThresholdClassifier(theirs, **parts.threshold._asdict()) if parts.threshold else theirs
+    )
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str], *, dtype: Any = np.float64) -> None:
     """Write a fitted classifier as an ONNX graph. It needs the ``onnx`` extra.
 
-    The graph has one input ``X`` of shape (any, n_features), and the outputs ``label`` and
-    ``probabilities``. The model's own scaling is inside it.
+    Numeric input is one input ``X`` of shape (rows, n_features). With a column of text or dates,
+    or a ColumnTransformer that picks by name, each column that the model uses is an input of
+    shape (rows, 1) under its own name. Dates are float64 seconds since 1970, and missing text is
+    the empty string. The graph's description gives each column's form. The outputs are ``label``
+    and ``probabilities``.
 
     Parameters
     ----------
     model : estimator
-        A fitted classifier of this package, or a Pipeline or search that ends in one. The steps
-        before it may be StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler or SimpleImputer.
+        A fitted classifier of this package, or a Pipeline, search or other wrapper that ends in
+        one. The steps before it may be any that skl2onnx converts.
     path : str or path-like
         The file to write.
     dtype : {numpy.float64, numpy.float32}, default=numpy.float64
-        The type of ``X`` and ``probabilities``. float32 cannot hold such values as timestamps.
+        The type of numbers and ``probabilities``. float32 cannot hold such values as timestamps.
 
     Raises
     ------
     ValueError
-        Naming any other step, or any column of text or dates.
+        Naming a step or a column that the graph cannot compute as Python does.
 
     Examples
     --------

@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
+from sklearn.preprocessing import TargetEncoder
 
 from ._data.matrix import to_numpy
 from ._data.modes import own_torch_modes
+from ._data.rows import LocalRows, Rows
 from ._estimators.batch import FitInput
 from ._estimators.exact import read_rows
 from ._estimators.linear import LinearClassifier, LinearState
 from ._estimators.per_column import read_column_terms
-from ._estimators.wrapped import unwrap
-from ._solvers.covariance import maximum_likelihood
+from ._estimators.wrapped import Unwrapped, unwrap, with_nested
+from ._explain.contributions import contributions
+from ._solvers.covariance import NotAtOptimum, Sandwich, maximum_likelihood
 
-__all__ = ["coefficient_table", "importance_table"]
+__all__ = ["coefficient_table", "contribution_table", "importance_table"]
 
 # From here up, C is a common way to ask for no penalty.
 _UNPENALISED_C = 1e8
@@ -51,6 +54,10 @@ def importance_table(model: Any) -> pd.DataFrame:
     parts = unwrap(model)
     classifier = parts.classifier
     if isinstance(classifier, LinearClassifier):
+        if not hasattr(classifier, "feature_std_"):
+            raise ValueError(
+                "Coefficients set by hand have no scale to rank by. Use contribution_table."
+            )
         directions = to_numpy(classifier.coef_) * classifier.feature_std_
         if len(directions) > 1:
             directions -= directions.mean(0)  # a shift of every logit changes nothing
@@ -66,8 +73,54 @@ def importance_table(model: Any) -> pd.DataFrame:
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
+def contribution_table(
+    model: Any, X: Any, background: Any = None, *, target: Any = None
+) -> pd.DataFrame:
+    """Split each row's logit among the columns of X.
+
+    The parts are Shapley values against the background. For a linear model they are exact. For a
+    network they are sampled from orders of the columns, and are exact where effects are additive.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier of this package, or a Pipeline, search or other wrapper of one.
+    X : array-like or frame of shape (n_samples, n_features)
+        The rows to explain, as the model's ``predict`` takes them.
+    background : array-like or frame, default=None
+        The rows to compare with, such as the training rows. None is X itself, so pass one to
+        explain a few rows.
+    target : label, default=None
+        The class whose logit is explained. None is ``classes_[1]`` of two, and otherwise each
+        row's predicted class. A multilabel model needs one.
+
+    Returns
+    -------
+    DataFrame
+        A row for each row of X, which adds up to its ``decision_function``. ``baseline`` is the
+        background's mean of that, and the other columns are those of X.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sktorch_tab import LogisticRegression
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> table = contribution_table(LogisticRegression().fit(X, y == 2), X[-1:], background=X)
+    >>> table.drop(columns="baseline").idxmax(axis=1).item()
+    'petal length (cm)'
+    """
+    return contributions(unwrap(model), X, background, target)
+
+
 def coefficient_table(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, *, confidence: float = 0.95
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    confidence: float = 0.95,
+    robust: bool = False,
+    groups: Any = None,
 ) -> pd.DataFrame:
     """Compute Wald statistics for an unpenalised logistic regression.
 
@@ -81,6 +134,11 @@ def coefficient_table(
         The weights of that fit, as counts of rows.
     confidence : float, default=0.95
         The coverage of the intervals.
+    robust : bool, default=False
+        Use sandwich errors, as with statsmodels' ``cov_type="HC0"``.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's cluster, for errors that allow for dependence within one, as with statsmodels'
+        ``cov_type="cluster"``.
 
     Returns
     -------
@@ -112,6 +170,11 @@ def coefficient_table(
     parts = unwrap(model)
     fitted, names = parts.classifier, parts.feature_names()
     _require_maximum_likelihood(fitted)
+    if parts.samplers:
+        raise ValueError(
+            f"The step {parts.samplers[0]!r} resamples the rows, so standard errors and p-values "
+            "do not apply. Fit without it."
+        )
     state = LinearState.of(fitted)
     terms = read_column_terms(fitted, state)
     reader, data = (
@@ -120,9 +183,15 @@ def coefficient_table(
     )
     with own_torch_modes():
         rows = read_rows(reader, state, data)[1]
-        values, errors = maximum_likelihood(
-            rows, names, fitted.fit_intercept, terms, (to_numpy(state.coef_), state.intercept_)
-        )
+        sandwich = Sandwich(_clusters(groups, rows)) if robust or groups is not None else None
+        start = to_numpy(state.coef_), state.intercept_
+        try:
+            values, errors = maximum_likelihood(
+                rows, names, fitted.fit_intercept, terms, start, sandwich
+            )
+        except NotAtOptimum:
+            _refuse_target_encoders(parts)
+            raise
 
     order = [-1] * fitted.fit_intercept + list(range(len(names)))
     coef, error = values[:, order].ravel(), errors[:, order].ravel()
@@ -144,6 +213,29 @@ def coefficient_table(
             "odds_ratio_upper": np.exp(coef + margin),
         }
     return pd.DataFrame(columns, index=index)
+
+
+def _clusters(groups: Any, rows: Rows) -> np.ndarray | None:
+    if groups is None:
+        return None
+    if not isinstance(rows, LocalRows):
+        raise TypeError("groups needs local rows. Call compute() on X and y.")
+    labels = np.asarray(groups, object) if isinstance(groups, list) else to_numpy(groups)
+    if labels.shape not in [(rows.X.shape[0],), (rows.X.shape[0], 1)]:
+        raise ValueError(f"groups has shape {labels.shape}, but X has {rows.X.shape[0]} rows.")
+    if (clusters := pd.factorize(labels.ravel())[0]).min() < 0:
+        raise ValueError("groups contains NaN. Give those rows a group, or drop them.")
+    return clusters
+
+
+def _refuse_target_encoders(parts: Unwrapped) -> None:
+    for name, step in parts.transformers:
+        if any(isinstance(each, TargetEncoder) for each in with_nested(step)):
+            raise ValueError(
+                f"The step {name!r} has a TargetEncoder, whose columns in training were "
+                "cross-fitted from y, so standard errors and p-values do not apply. One-hot encode "
+                "those columns, or fit the encoder on other rows and wrap it in FrozenEstimator."
+            ) from None
 
 
 def _require_maximum_likelihood(classifier: Any) -> None:

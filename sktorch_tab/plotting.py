@@ -22,6 +22,7 @@ __all__ = ["plot_history", "plot_importances", "plot_report", "plot_search"]
 
 _RAISES, _LOWERS, _NEITHER = "tab:blue", "tab:orange", "tab:gray"
 _MAX_NAMED_CURVES = 10
+_MAX_CALIBRATION_BINS = 20
 
 
 def plot_importances(model: Any, *, top: int | None = 20, ax: Axes | None = None) -> Axes:
@@ -220,8 +221,11 @@ def plot_report(model: Any, X: Any, y: Any, *, ax: Any = None) -> Figure:
         truth = read_label_sets(y, len(proba), None, None, classes).labels
         codes, outcomes = truth.ravel() * 1, np.array(["no label", "a label"])
         of_outcomes = np.c_[1 - proba.ravel(), proba.ravel()]
+        predicted = of_outcomes.argmax(1)
     else:
         codes, of_outcomes = encode_labels(y, classes)[1], proba
+        # A wrapper may have a threshold of its own.
+        predicted = encode_labels(model.predict(X), classes)[1]
         truth = codes[:, None] == np.arange(len(classes))
     if ax is None:
         ax = plt.subplots(2, 2, figsize=(13, 10), layout="compressed")[1]
@@ -229,7 +233,7 @@ def plot_report(model: Any, X: Any, y: Any, *, ax: Any = None) -> Figure:
         raise ValueError(f"ax must be four Axes, but has {np.size(ax)}.")
     confusion, roc, calibration, importances = np.ravel(ax)
     importances.set_box_aspect(1)
-    _draw_confusion(confusion, codes, of_outcomes.argmax(1), outcomes)
+    _draw_confusion(confusion, codes, predicted, outcomes)
     is_binary = len(classes) == 2 and not classifier._is_multilabel_
     _draw_roc(roc, truth, proba, classes, [1] if is_binary else list(range(len(classes))))
     _draw_calibration(calibration, codes, of_outcomes, outcomes)
@@ -276,9 +280,10 @@ def _draw_calibration(ax: Axes, codes: np.ndarray, proba: np.ndarray, classes: A
     outcome, claimed = (
         (codes == 1, proba[:, 1]) if binary else (codes == proba.argmax(1), proba.max(1))
     )
-    n_bins = int(np.clip(len(codes) // 25, 3, 10))
+    # Bins of equal width would leave a good model's middle ones with a row or two.
+    n_bins = int(np.clip(np.sqrt(len(codes) / 8), 2, _MAX_CALIBRATION_BINS))
     CalibrationDisplay.from_predictions(
-        outcome.astype(int), claimed, n_bins=n_bins, name="Model", ax=ax
+        outcome.astype(int), claimed, n_bins=n_bins, strategy="quantile", name="Model", ax=ax
     )
     subject = _shorten(classes[1], 24) if binary else "the predicted class"
     ax.set_xlabel(f"Predicted probability of {subject}", parse_math=False)

@@ -84,8 +84,12 @@ def _code_blocks(page):
     [p for p in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))] if _code_blocks(p)],
     ids=lambda p: p.name,
 )
-def test_code_blocks(page):
+def test_code_blocks(page, monkeypatch):
     """A page's blocks run in order, as one script. One that starts processes runs alone."""
+    if page.name == "neighbours.md":
+        monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        for package in ("mapie", "mlflow", "optuna", "shap", "skrub"):
+            pytest.importorskip(package)
     blocks = _code_blocks(page)
     exec("\n".join(block for block in blocks if "__main__" not in block), {})
     for block in (block for block in blocks if "__main__" in block):

@@ -301,3 +301,12 @@ def test_mostly_unknown_cells_are_named_at_predict(customers):
     for name, other in [("plan", {"plan": "plan: " + X["plan"]}), ("late", {"late": "text"})]:
         with pytest.warns(UserWarning, match=f"Most cells of column '{name}'"):
             model.predict(X.assign(**{"late": None} | other))
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_row_of_zeros_has_no_date():
+    """MAPIE tells that a model is fitted by predicting one."""
+    X = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=60), "x": np.arange(60) % 7})
+    model = make("mlp", max_iter=2).fit(X, X["x"] > 3)
+    expected = model.predict_proba(pd.DataFrame({"when": [pd.NaT], "x": [0]}))
+    assert_allclose(model.predict_proba(np.zeros((1, 2))), expected)

@@ -8,7 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import permutation_importance
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from sktorch_tab import BatchedGridSearchCV, LogisticRegression, LogisticRegressionCV, MLPClassifier
@@ -165,3 +165,41 @@ def test_importances_of_wide_sparse_input(rng):
     y = 4 * X[:, 5] - 4 * X[:, 900] + rng.logistic(size=3000) > 0
     top = importance_table(make("mlp", max_iter=3).fit(sp.csr_array(X), y))[:2]
     assert top["direction"].to_dict() == {"x5": 1, "x900": -1}
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("is_clustered", [False, True])
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_sandwich_errors_match_statsmodels(n_classes, is_clustered, container, rng):
+    X, y = linear_data(500, 3, n_classes)
+    X, groups = X * [1, 100, 0.01] + [1e4, 0, 0], rng.integers(0, 30, len(y))
+    counts = rng.integers(0, 3, len(y)) * (groups != 4)
+    kind = sm.Logit if n_classes == 2 else sm.MNLogit
+    options = {"cov_type": "HC0"}
+    if is_clustered:
+        options = {"cov_type": "cluster", "cov_kwds": {"groups": groups.repeat(counts)}}
+    centred = sm.add_constant(X - [1e4, 0, 0]).repeat(counts, 0)
+    theirs = kind(y.repeat(counts), centred).fit(disp=0, tol=1e-12, **options)
+    model = LogisticRegression(penalty=None).fit(X, y, counts)
+    ours = {"groups": [f"g{each}" for each in groups]} if is_clustered else {"robust": True}
+    for rows in (X - [1e4, 0, 0], X):
+        table = coefficient_table(model.fit(rows, y, counts), container(rows), y, counts, **ours)
+        is_compared = (table.index.get_level_values("feature") != "intercept") | (rows is not X)
+        for column, values in {"std_error": theirs.bse, "p_value": theirs.pvalues}.items():
+            assert_allclose(table[column][is_compared], values.T.ravel()[is_compared], 1e-5, 1e-12)
+
+
+def test_bad_groups_and_a_target_encoder_are_named(rng):
+    X, y = linear_data()
+    model = LogisticRegression(penalty=None).fit(X, y)
+    for groups, message in [
+        (y[1:], "groups has shape"),
+        (0 * y, "at least 2 groups"),
+        (np.where(y, 1, np.nan), "groups contains NaN"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            coefficient_table(model, X, y, groups=groups)
+    codes = rng.integers(0, 30, (len(y), 1))
+    encoded = make_pipeline(TargetEncoder(), model).fit(codes, y)
+    with pytest.raises(ValueError, match="'targetencoder' has a TargetEncoder"):
+        coefficient_table(encoded, codes, y)

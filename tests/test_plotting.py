@@ -71,3 +71,16 @@ def test_the_heat_map_marks_the_best_cell(search):
     assert ax.images[0].get_array()[0, 2] == fitted.best_score_
     with pytest.raises(ValueError, match="name one or two"):
         plot_search(fitted, x="C", y="tol")
+
+
+@pytest.mark.parametrize("n_rows", [150, 5000])
+def test_a_calibrated_model_looks_calibrated(n_rows):
+    X, y = linear_data(n_rows, signal=5)
+    [curve] = [
+        line.get_xydata()
+        for line in plot_report(make("exact").fit(X, y), X, y).axes[2].lines
+        if line.get_label() == "Model"
+    ]
+    # Within two standard errors of a bin with its equal share of the rows.
+    assert np.abs(np.diff(curve)).max() < (len(curve) / n_rows) ** 0.5
+    assert 3 < len(curve) < n_rows / 30

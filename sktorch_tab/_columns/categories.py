@@ -37,6 +37,7 @@ class Category:
     slotted: list[int] = field(default_factory=list)  # the codes that have a one-hot slot
     is_unique: bool = False  # whether values that did not repeat were left out
     is_also_number: bool = False  # whether the column still counts where a level is unknown
+    spellings: list[str] = field(default_factory=list)  # as training had them, if not as levels
 
     @property
     def needs_rates(self) -> bool:
@@ -58,7 +59,7 @@ class Category:
 
     def read(self, column: Column) -> np.ndarray:
         positions, cells = column.distinct()
-        codes = np.array([self._codes.get(cell) or self._match(cell) for cell in cells])
+        codes = self.codes_of(cells)
         depends_on_levels = len(self.levels) > 1 and not (self.is_unique or self.is_also_number)
         if depends_on_levels and len(positions) >= FEW_CELLS:
             is_blank = [not code and not level(as_text(c)) for code, c in zip(codes, cells)]
@@ -67,6 +68,9 @@ class Category:
             if n_unknown >= FEW_CELLS and 2 * n_unknown > n_rows.sum():
                 warn_of_unknown_cells(column.name)
         return codes[positions]
+
+    def codes_of(self, cells: list[Any]) -> np.ndarray:
+        return np.array([self._codes.get(cell) or self._match(cell) for cell in cells])
 
     def _match(self, cell: Any) -> int:
         if not (text := as_text(cell)):
@@ -87,7 +91,14 @@ class Category:
         is_unique = bool(len(repeats) > few and repeats.mean() < MIN_SHARE_THAT_REPEATS)
         names = sorted(name for name, n in n_rows.items() if n > 1 or not is_unique)
         counts = np.append(self.counts, np.zeros(len(names)))
-        return replace(self, levels=self.levels + names, counts=counts, is_unique=is_unique)
+        levels, texts = (
+            self.levels + names,
+            {cell.strip(" ") for cell in cells if isinstance(cell, str)},
+        )
+        kept = set(levels)
+        others = {text for text in texts - kept if level(text.strip()) in kept}
+        spellings = sorted(others.union(self.spellings))
+        return replace(self, levels=levels, counts=counts, is_unique=is_unique, spellings=spellings)
 
     def with_counts(self, codes: np.ndarray) -> Self:
         """Count more observations, and give slots to the levels that have become frequent.

@@ -37,6 +37,11 @@ class Column(NamedTuple):
         return "date" if dtype.kind == "M" or contents in _DATES else "text"
 
     @property
+    def is_time(self) -> bool:
+        """Whether it holds durations or times of day."""
+        return pd.api.types.infer_dtype(self.values) in ("timedelta", "timedelta64", "time")
+
+    @property
     def is_sparse(self) -> bool:
         return isinstance(self.values.dtype, pd.SparseDtype) and self.values.fill_value == 0
 

@@ -47,6 +47,16 @@ class DatePart:
     source: int
     part: str
     zone: str | None = None  # of the training column. Without one, each date has its own clock.
+    has_offsets: bool = False  # whether any of those clocks was not UTC's
+
+
+def date_parts(column: Column, source: int) -> list[DatePart]:
+    zone, has_offsets = zone_of(column), False
+    if zone is None and not (
+        isinstance(column.values.dtype, np.dtype) and column.values.dtype.kind == "M"
+    ):
+        has_offsets = not np.array_equal(*read_times(column, None), equal_nan=True)
+    return [DatePart(source, part, zone, has_offsets) for part in DEFAULT_PARTS]
 
 
 def zone_of(column: Column) -> str | None:
@@ -93,7 +103,8 @@ def _date(cell: Any, name: Any) -> datetime | None:
         return cell.to_pydatetime(warn=False)
     if isinstance(cell, date):
         return cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
-    if is_marker(text := as_text(cell)):
+    # Zero is a common stand-in for no date, and what other libraries try a model with.
+    if is_marker(text := as_text(cell)) or text in ("0", "0.0"):
         return None
     iso = _ZONE_SUFFIX.sub(lambda found: "Z" if found[0].strip() else "", text.replace("/", "-"))
     try:

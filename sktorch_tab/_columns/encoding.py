@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from .._data.matrix import Matrix, codes_in
 from .categories import Category, warn_of_unknown_cells
 from .column import FEW_CELLS, Column, as_text, is_marker
-from .dates import DEFAULT_PARTS, PARTS, DatePart, Times, read_times, zone_of
+from .dates import PARTS, DatePart, Times, date_parts, read_times
 from .frames import cells_of, columns_of, has_numeric_dtypes, is_frame, read_numbers, stack
 from .numbers import Number
 from .text import readers_of_text
@@ -94,8 +94,8 @@ def _readers(column: Column, source: int, is_categorical: bool) -> list[Reader]:
     if kind == "text":
         return [*readers_of_text(column, source)]
     if kind == "date":
-        return [DatePart(source, part, zone_of(column)) for part in DEFAULT_PARTS]
-    return [Category(source) if kind == "category" else Number(source)]
+        return [*date_parts(column, source)]
+    return [Category(source) if kind == "category" else Number(source, is_time=column.is_time)]
 
 
 def _warn_of_unique_values(name: Any, n_kept: int) -> None:

@@ -143,8 +143,8 @@ def _plain_numbers(column: Column) -> Any:
     raise ValueError(
         f"Input X has {'dates' if is_time else 'text'} in column {column.name!r}: could not "
         f"convert {cell!r} to float. Encode the column first (OneHotEncoder in a "
-        "ColumnTransformer, or pandas.to_numeric for numbers), or fit MLPClassifier on the raw "
-        "frame."
+        "ColumnTransformer, skrub's TableVectorizer, or pandas.to_numeric for numbers), or fit "
+        "MLPClassifier on the raw frame."
     )
 
 

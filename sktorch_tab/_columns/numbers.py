@@ -40,6 +40,7 @@ class Number:
     # Among codes such as postcodes, up to this share of other text is no error, but missing.
     max_unread: float = 0.0
     ignored: str = ""  # characters that are dropped wherever they stand
+    is_time: bool = False  # whether training had durations or times of day, which are in seconds
 
     def read(self, column: Column) -> Any:
         values = column.values

@@ -7,7 +7,7 @@ import numpy as np
 
 from .categories import FEW_LEVELS, Category
 from .column import Column, as_text, is_marker
-from .dates import DEFAULT_PARTS, DatePart, refuse_date
+from .dates import DatePart, date_parts, refuse_date
 from .numbers import FORMS, Number, bare, decimal_mark, refuse_number
 
 _DIGITS = re.compile("[0-9]{1,99}")
@@ -31,7 +31,7 @@ def readers_of_text(column: Column, source: int) -> list[Number | DatePart | Cat
     if not texts:
         return [Category(source)]
     if all(map(_ISO_DATE.fullmatch, texts)):
-        return [DatePart(source, part) for part in DEFAULT_PARTS]
+        return [*date_parts(column, source)]
     if all(map(_DIGITS.fullmatch, texts)):
         category = Category(source, is_also_number=True)
         if _look_like_codes(texts):

@@ -152,6 +152,7 @@ def require_finite(X: Matrix, names: Any, allow_nan: bool = False) -> None:
         if np.isnan(values[bad][0]):
             raise ValueError(
                 f"Input X contains NaN, in {where}. Fill missing values first (SimpleImputer in "
-                "a Pipeline), drop those rows, or use MLPClassifier, which accepts them."
+                "a Pipeline or ColumnTransformer, or skrub's tabular_pipeline), drop those rows, "
+                "or use MLPClassifier, which accepts them."
             )
         raise ValueError(f"Input X contains infinity, in {where}. Replace it or drop those rows.")

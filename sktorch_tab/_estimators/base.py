@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from .._data.label_sets import read_label_sets
-from .._data.matrix import comes_from, to_numpy
+from .._data.matrix import Matrix, comes_from, to_numpy
 from .._data.modes import own_torch_modes
 from .._problem.loss import Loss, log_loss
 from .._training.callbacks import without_state
@@ -32,7 +32,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
     n_features_in_: int
     _is_multilabel_ = False
 
-    def _logits(self, X: Any) -> np.ndarray:
+    def _read(self, X: Any) -> Matrix:
+        """X as a numeric matrix, with its columns checked."""
+        raise NotImplementedError
+
+    def _matrix_logits(self, matrix: Matrix) -> np.ndarray:
         """A new array (rows, classes), or (rows, 1) for two classes."""
         raise NotImplementedError
 
@@ -74,10 +78,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         return None if names is None else names.tolist()
 
+    @property
+    def _n_columns(self) -> int:
+        return self.n_features_in_
+
     def _apply(self, X: Any, method: str) -> Any:
         self._require_fitted()
         if not comes_from(X, "dask"):
-            return self._output(self._logits(X), method)
+            return self._output(self._matrix_logits(self._read(X)), method)
         from .._data.dask_prediction import map_lazily
 
         empty = self._output(np.empty((0, self._loss.n_logits)), method)
@@ -87,7 +95,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if method != "predict":
             return getattr(self._loss, method)(logits)
         codes = self._loss.predict_codes(logits)
-        return codes if self._is_multilabel_ else self.classes_.take(codes)
+        return codes if self._is_multilabel_ else np.take(self.classes_, codes)
 
     @property
     def _loss(self) -> Loss:

@@ -132,6 +132,11 @@ class LinearClassifier(Classifier):
         tags.classifier_tags.multi_class = self.solver != "liblinear"
         return tags
 
+    @property
+    def _n_columns(self) -> int:
+        """Coefficients that were set by hand have no `n_features_in_`."""
+        return np.shape(self.coef_)[1]
+
     def _read(self, X: Any) -> Matrix:
         X = from_records(X, self._names)
         matrix = read_numbers(X)
@@ -174,5 +179,5 @@ class LinearClassifier(Classifier):
         """The fitted model's C and l1_ratio, however they were given."""
         raise NotImplementedError
 
-    def _logits(self, X: Any) -> np.ndarray:
-        return linear_logits(self._read(X), self.coef_, self.intercept_, self._names)
+    def _matrix_logits(self, matrix: Any) -> np.ndarray:
+        return linear_logits(matrix, self.coef_, self.intercept_, self._names)

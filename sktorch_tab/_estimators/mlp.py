@@ -231,8 +231,8 @@ class MLPClassifier(NetworkClassifier):
             return None
         return Sharing(frozenset({"lr", "weight_decay", "momentum", "dropout"}), spans_folds=True)
 
-    def _logits(self, X: Any) -> np.ndarray:
-        return predict_logits(self.module_, self._read(X), self.device_)
+    def _matrix_logits(self, matrix: Any) -> np.ndarray:
+        return predict_logits(self.module_, matrix, self.device_)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

@@ -240,8 +240,8 @@ class ModuleClassifier(NetworkClassifier):
             return None
         return Sharing(frozenset({"lr", "weight_decay", "momentum"}), spans_folds=True)
 
-    def _logits(self, X: Any) -> np.ndarray:
-        return predict_module_logits(self._network, self._read(X), self.device_)
+    def _matrix_logits(self, matrix: Any) -> np.ndarray:
+        return predict_module_logits(self._network, matrix, self.device_)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

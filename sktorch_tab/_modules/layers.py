@@ -93,7 +93,7 @@ class Layer(nn.Module):
         """In torch's layout: ([members,] rows, width), with no member axis for a single network."""
         by_member = x if x.ndim == 3 else x[None]
         output = self.run(by_member.to(self.weight.dtype).mT).mT.to(x.dtype)
-        return output if x.ndim == 3 else output.squeeze(0)
+        return output[0] if x.ndim == 2 and output.shape[0] == 1 else output
 
 
 class Linear(Layer):

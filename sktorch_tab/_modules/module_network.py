@@ -86,9 +86,9 @@ class ModuleNetwork:
                 self.module.eval()
             return self.logits_of(self.shaped(self.module(features.to(device)), len(features)))
 
-    def estimator_logits(self, X: Matrix) -> Tensor:
-        logits = self.logits(X)
-        return logits if self.loss is self.of_labels else logits.diff()
+    def as_estimators(self, logits: Tensor) -> Tensor:
+        """With one logit for two classes."""
+        return logits if self.loss is self.of_labels else logits[:, 1:] - logits[:, :1]
 
     def logits(self, X: Matrix) -> Tensor:
         return self.evaluate(self.scaler.dense_features(X))

@@ -51,7 +51,9 @@ def predict_module_logits(network: ModuleNetwork, X: Matrix, fitted_on: str) -> 
         if device != network.device == CPU:
             module, scaler = copy_module(network.module).to(device), network.scaler.beside(device)
             network = replace(network, module=module, scaler=scaler)
-        return in_blocks(network.estimator_logits, network, X, device)
+        return in_blocks(
+            lambda rows: network.as_estimators(network.logits(rows)), network, X, device
+        )
 
 
 def in_blocks(

@@ -33,7 +33,7 @@ def squash(scaled: Tensor, soft_clip: bool) -> Tensor:
     scaled = scaled.nan_to_num_(0.0).clamp_(-HARD_CLIP, HARD_CLIP)
     if not soft_clip:
         return scaled
-    return scaled.div(torch.hypot(scaled, scaled.new_full((), SOFT_CLIP))).mul_(SOFT_CLIP)
+    return scaled * scaled.square().div_(SOFT_CLIP**2).add_(1).rsqrt_()
 
 
 class Scaler(nn.Module):
@@ -88,7 +88,7 @@ class Scaler(nn.Module):
     def forward(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         # Centring comes before any cast, in float64: a timestamp has no digits to spare.
         x = to_tensor(x, self.center.device, torch.float64)
-        numbers = x if self.plain else x.gather(1, self.numeric.expand(len(x), -1))
+        numbers = x if self.plain else x.gather(1, self.numeric.expand(x.shape[0], -1))
         scaled = squash((numbers - self.center).div_(self.scale), self.soft_clip)
         parts = [(scaled - self.origin).to(dtype)]
         if len(self.flagged):
@@ -99,7 +99,7 @@ class Scaler(nn.Module):
 
     def _categories(self, codes: Tensor, dtype: torch.dtype) -> list[Tensor]:
         codes = codes.long() + self.first_code
-        one_hot = codes.new_zeros(len(codes), self.n_one_hot, dtype=dtype)
+        one_hot = codes.new_zeros(codes.shape[0], self.n_one_hot, dtype=dtype)
         parts = [one_hot.scatter_(1, self.slots.take(codes) + self.first_slot, 1.0)]
         if self.n_rates:
             parts.append(self.rates[codes.index_select(1, self.rated)].flatten(1).to(dtype))

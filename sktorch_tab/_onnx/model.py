@@ -1,62 +1,109 @@
 """A whole model as an ONNX file."""
 
+from typing import Any
+
 import numpy as np
 import onnx
-from onnx import helper
+from scipy.special import expit
 
 from .._data.matrix import to_numpy
 from .._estimators.linear import LinearClassifier
-from .._estimators.wrapped import Unwrapped
-from .graph import Graph
-from .network import add_network
-from .transformers import add_transformer
-
-OPSET, IR_VERSION = 17, 8
+from .._estimators.mlp import MLPClassifier
+from .._estimators.wrapped import Threshold, Unwrapped
+from .graph import Graph, describe
+from .inputs import OUTPUTS, Inputs, NeedsInputPerColumn
+from .modules import export_module, export_network
+from .readers import add_readers
+from .transformers import add_steps
 
 
 def write_model(parts: Unwrapped, path: str, dtype: np.dtype) -> None:
-    graph, classifier = Graph(), parts.classifier
-    if hasattr(classifier, "module"):
-        raise TypeError("to_onnx does not take a ModuleClassifier.")
-    x = graph.cast("X", np.float64)
-    for name, step in parts.transformers:
-        x = add_transformer(graph, x, name, step)
-    if isinstance(classifier, LinearClassifier):
-        product = graph("MatMul", x, to_numpy(classifier.coef_).T[None])
-        logits = graph("Add", product, classifier.intercept_)
+    try:
+        inputs, x = _read(parts, dtype, per_column=False)
+    except NeedsInputPerColumn:
+        inputs, x = _read(parts, dtype, per_column=True)
+    graph, classifier = inputs.graph, parts.classifier
+    proba = _probabilities(graph, _logits(graph, x, classifier), classifier)
+    label, probabilities = OUTPUTS
+    graph.cast(proba, dtype, output=probabilities)
+    classes = np.asarray(classifier.classes_)
+    if classifier._is_multilabel_:
+        graph.cast(graph("Greater", proba, 0.5), np.int64, output=label)
+        of_label = describe(label, np.int64, len(classes))
     else:
-        logits = add_network(graph, x, classifier, parts.feature_names())
-
-    classes = classifier.classes_
-    if is_multilabel := classifier._is_multilabel_:
-        of_members = graph("Sigmoid", logits)
-    else:
-        logits = graph("Mul", logits, [0.0, 1.0]) if len(classes) == 2 else logits
-        of_members = graph("Softmax", logits, axis=2)
-    proba = graph("ReduceMean", of_members, axes=[0], keepdims=0)
-    graph.cast(proba, dtype, output="probabilities")
-    labels = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
-    if is_multilabel:
-        graph.cast(graph("Greater", proba, 0.5), np.int64, output="label")
-    else:
-        graph("Gather", labels, graph("ArgMax", proba, axis=1, keepdims=0), output="label")
-
-    def describe(name: str, kind: np.dtype, *shape: int) -> onnx.ValueInfoProto:
-        element = helper.np_dtype_to_tensor_dtype(kind)
-        return helper.make_tensor_value_info(name, element, ["rows", *shape])
-
-    first = parts.transformers[0][1] if parts.transformers else classifier
-    label_dtype = np.dtype(np.float64) if labels.dtype.kind == "f" else labels.dtype
-    inputs = [describe("X", dtype, first.n_features_in_)]
-    outputs = [
-        describe("label", label_dtype, *[len(classes)] * is_multilabel),
-        describe("probabilities", dtype, len(classes)),
-    ]
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, type(classifier).__name__, inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="sktorch_tab",
+        labels = _with_no_label(classes)
+        graph("Gather", labels, _codes(graph, proba, classes, parts.threshold), output=label)
+        of_label = describe(label, labels.dtype)
+    declared, description = inputs.declared()
+    model = graph.model(
+        declared, [of_label, describe(probabilities, dtype, len(classes))], description
     )
     onnx.checker.check_model(model)
     onnx.save(model, path)
+
+
+def _read(parts: Unwrapped, dtype: np.dtype, per_column: bool) -> tuple[Inputs, str]:
+    """The inputs, and the matrix that the classifier's own arithmetic starts from."""
+    classifier = parts.classifier
+    if parts.transformers:
+        first = parts.transformers[0][1]
+        # A vectorizer of text has neither attribute.
+        numbered = [f"x{index}" for index in range(getattr(first, "n_features_in_", 1))]
+        names = list(getattr(first, "feature_names_in_", numbered))
+    else:
+        names = parts.feature_names()
+    inputs = Inputs(Graph(), names, dtype, per_column)
+    cells = add_steps(inputs, inputs.cells, parts.transformers)
+    return inputs, add_readers(inputs, cells, getattr(classifier, "_encoding_", None))
+
+
+def _logits(graph: Graph, x: str, classifier: Any) -> str:
+    """(members, rows, logits)."""
+    if isinstance(classifier, LinearClassifier):
+        coef, intercept = (
+            to_numpy(v).astype(float) for v in (classifier.coef_, classifier.intercept_)
+        )
+        return graph("Add", graph("MatMul", x, coef.T[None]), intercept)
+    width = len(classifier._encoding_ or range(classifier.n_features_in_))
+    if isinstance(classifier, MLPClassifier):
+        return graph.include(export_network(classifier.module_, width), x)
+    return graph.include(export_module(classifier._network, width), x)
+
+
+def _probabilities(graph: Graph, logits: str, classifier: Any) -> str:
+    if classifier._is_multilabel_:
+        of_members = graph("Sigmoid", logits)
+    else:
+        full = graph("Mul", logits, [0.0, 1.0]) if len(classifier.classes_) == 2 else logits
+        of_members = graph("Softmax", full, axis=2)
+    # This is NaN for a row with a logit that is not finite, which a runtime's softmax may hide.
+    zero = graph("ReduceSum", graph("Sub", logits, logits), [2])
+    of_members = graph("Where", graph("IsNaN", zero), np.nan, of_members)
+    return graph("ReduceMean", of_members, [0], keepdims=0)
+
+
+def _with_no_label(classes: np.ndarray) -> np.ndarray:
+    """The classes, and after them the label of a row whose probabilities are NaN."""
+    kind = classes.dtype.kind
+    if kind == "f":
+        return np.append(classes.astype(np.float64), np.nan)
+    if kind in "iu":
+        least, most = np.iinfo(classes.dtype).min, np.iinfo(classes.dtype).max
+        spare = most if kind == "u" else least if -1 in classes else -1
+        return np.append(classes, classes.dtype.type(spare))
+    return (
+        np.append(classes, False)
+        if kind == "b"
+        else np.append(classes.astype(str), "").astype(object)
+    )
+
+
+def _codes(graph: Graph, proba: str, classes: np.ndarray, rule: Threshold | None) -> str:
+    if rule:
+        positive = classes.tolist().index(rule.pos_label)
+        least = rule.threshold if rule.response_method == "predict_proba" else expit(rule.threshold)
+        passes = graph("GreaterOrEqual", graph.columns(proba, positive), float(least))
+        codes = graph("Where", passes, positive, 1 - positive)
+    else:
+        codes = graph("ArgMax", proba, axis=1, keepdims=0)
+    return graph("Where", graph("IsNaN", graph.columns(proba, 0)), len(classes), codes)

@@ -1,35 +1,74 @@
-"""scikit-learn's numeric transformers as ONNX operators."""
+"""The steps before the classifier. Those that only route or fill in columns are followed here."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.pipeline import FeatureUnion
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import _safe_indexing  # public and documented, despite its name
 
-from .graph import Graph
+from .._estimators.wrapped import flatten
+from .converted import add_converted
+from .encoders import ENCODERS, add_encoder
+from .inputs import Cell, Inputs, cells_of
 
 
-def add_transformer(graph: Graph, x: str, name: str, step: Any) -> str:
-    kind = type(step)
-    if kind is StandardScaler:
-        centred = graph("Sub", x, step.mean_) if step.with_mean else x
-        return graph("Div", centred, step.scale_) if step.with_std else centred
-    if kind is RobustScaler:
-        centred = graph("Sub", x, step.center_) if step.with_centering else x
-        return graph("Div", centred, step.scale_) if step.with_scaling else centred
-    if kind is MinMaxScaler and not step.clip:
-        return graph("Add", graph("Mul", x, step.scale_), step.min_)
-    if kind is MaxAbsScaler and not step.clip:
-        return graph("Div", x, step.scale_)
-    if kind is SimpleImputer and pd.isna(step.missing_values) and not step.add_indicator:
-        fill = step.statistics_.astype(np.float64)
-        return graph.columns(
-            graph("Where", graph("IsNaN", x), fill, x), np.flatnonzero(fill == fill)
-        )
-    raise ValueError(
-        f"The step {name!r} ({kind.__name__}) cannot be exported to ONNX. Supported steps are "
-        "StandardScaler, RobustScaler, MinMaxScaler and MaxAbsScaler without clip, and "
-        "SimpleImputer of NaN without add_indicator. Export the last step alone, and apply this "
-        "one before the graph."
-    )
+def add_steps(inputs: Inputs, cells: list[Cell], steps: list[tuple[str, Any]]) -> list[Cell]:
+    for name, step in flatten(steps):
+        kind = type(step)
+        if kind is ColumnTransformer:
+            picked = [(n, s, _pick(inputs, cells, step, c)) for n, s, c in step.transformers_]
+            cells = _add_branches(inputs, name, picked, step.transformer_weights)
+        elif kind is FeatureUnion:
+            branches = [(*each, cells) for each in step.transformer_list]
+            cells = _add_branches(inputs, name, branches, step.transformer_weights)
+        elif kind is SimpleImputer:
+            cells = _add_imputer(inputs, cells, step)
+        elif kind in ENCODERS:
+            cells = add_encoder(inputs, cells, step)
+        elif not (kind is FunctionTransformer and step.func is None):
+            cells = add_converted(inputs, cells, name, step)
+    return cells
+
+
+def _pick(inputs: Inputs, cells: list[Cell], step: Any, columns: Any) -> list[Cell]:
+    keys = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
+    if any(isinstance(key, str) for key in keys):
+        inputs.require_per_column()
+    positions = pd.DataFrame([range(len(cells))], columns=getattr(step, "feature_names_in_", None))
+    return [cells[each] for each in np.ravel(_safe_indexing(positions, columns, axis=1))]
+
+
+def _add_branches(inputs: Inputs, name: str, branches: list[Any], weights: Any) -> list[Cell]:
+    joined = []
+    for branch, step, cells in branches:
+        if not cells or step == "drop":
+            continue
+        cells = add_steps(inputs, cells, [(f"{name}.{branch}", step)])
+        if branch in (weights or {}):
+            scaled = inputs.graph("Mul", inputs.numbers(cells), float(weights[branch]))
+            cells = cells_of(scaled, len(cells))
+        joined += cells
+    return joined
+
+
+def _add_imputer(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
+    """skl2onnx's is for float32 alone, and has no indicator and no missing text."""
+    graph, marker, filled, flags = inputs.graph, step.missing_values, [], []
+    for cell, value in zip(cells, step.statistics_):
+        if is_text := isinstance(value, str):
+            x = inputs.text(cell)
+            is_missing = graph("Equal", x, [marker if isinstance(marker, str) else ""])
+        else:
+            x = inputs.numbers([cell])
+            is_missing = graph("IsNaN", x) if pd.isna(marker) else graph("Equal", x, float(marker))
+        flags.append(is_missing)
+        # A column that was empty in training is dropped.
+        if not pd.isna(value):
+            fill = [value if is_text else float(value)]
+            filled.append(Cell(0, graph("Where", is_missing, fill, x), is_text))
+    flagged = step.indicator_.features_ if step.add_indicator else ()
+    return filled + [Cell(0, graph.cast(flags[each], np.float64)) for each in flagged]

@@ -11,6 +11,7 @@ from .._problem.hessian import Hessian, compute_hessian
 from .._problem.objective import Intercept
 from .._problem.penalty import ElasticNet
 from .._problem.sample import sampling_at
+from .sandwich import score_covariance
 from .solve import Coefficients, Solver
 
 MAX_COEFFICIENTS = 4096
@@ -27,8 +28,23 @@ class Estimates(NamedTuple):
     errors: np.ndarray
 
 
+class Sandwich(NamedTuple):
+    """Asks for errors that do not take the model to be right."""
+
+    clusters: np.ndarray | None  # each row's, from 0
+
+
+class NotAtOptimum(ValueError):
+    pass
+
+
 def maximum_likelihood(
-    rows: Rows, names: list[str], fit_intercept: bool, terms: ElasticNet, fitted: Coefficients
+    rows: Rows,
+    names: list[str],
+    fit_intercept: bool,
+    terms: ElasticNet,
+    fitted: Coefficients,
+    sandwich: Sandwich | None,
 ) -> Estimates:
     """Polish a fit and find its standard errors, or raise an error that says why not.
 
@@ -100,7 +116,7 @@ def maximum_likelihood(
         )
     fitted_loss = objective.evaluate(objective.parameters(*fitted)).loss
     if fitted_loss > objective.evaluate(theta).loss * (1 + MAX_GAP):
-        raise ValueError(
+        raise NotAtOptimum(
             "The model has not converged to the optimum of this data. Pass the X, y and "
             "sample_weight that it was fitted on, and fit with the exact solver at its default tol."
         )
@@ -110,8 +126,13 @@ def maximum_likelihood(
     to_user[-1] -= hessian.center + objective.shift
     n_others = max(len(theta) - 1, 1)
     jacobian = np.kron(np.eye(n_others), to_user[:, estimated[-1]]) / scale
-    covariance = np.linalg.inv(hessian.matrix) / rows.totals.sum()
-    errors = np.sqrt(((jacobian @ covariance) * jacobian).sum(1)).reshape(n_others, -1)
+    covariance = np.linalg.inv(hessian.matrix)
+    if sandwich:
+        at = hessian.sampling.at
+        middle = score_covariance(objective, at, hessian.center, estimated, sandwich.clusters)
+        covariance = covariance @ (middle / scale / scale[:, None]) @ covariance
+    variances = ((jacobian @ covariance) * jacobian).sum(1) / rows.totals.sum()
+    errors = np.sqrt(variances).reshape(n_others, -1)
     values = np.column_stack([solution.coef, solution.intercept])
     return Estimates(values if len(values) == 1 else values[1:] - values[0], errors)
 

@@ -1,0 +1,86 @@
+"""Any other step, through skl2onnx. Each is tried on made-up rows before it is trusted."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.utils import get_tags
+
+from .._data.matrix import to_numpy
+from .graph import OPSETS
+from .inputs import Cell, Inputs, cells_of
+
+TYPES = {np.float64: DoubleTensorType, np.float32: FloatTensorType, object: StringTensorType}
+N_ROWS = 32
+
+
+def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> list[Cell]:
+    """In float64 if the converter can, and otherwise in float32."""
+    graph, is_text = inputs.graph, isinstance(step, CountVectorizer)
+    for dtype in [object] if is_text else [np.float64, np.float32]:
+        try:
+            model, width, keeps_nan = _convert(step, len(cells), dtype)
+        # skl2onnx, the runtime and the step itself each fail in their own ways.
+        except Exception as error:
+            failure = error
+            continue
+        x = inputs.text(cells[0]) if is_text else graph.cast(inputs.numbers(cells), dtype)
+        result = graph.cast(graph("Reshape", graph.include(model, x), [-1, width]), np.float64)
+        if keeps_nan:
+            result = graph("Where", graph("IsNaN", x), np.nan, result)
+        return cells_of(result, width)
+    raise ValueError(
+        f"The step {name!r} ({type(step).__name__}) cannot be exported to ONNX. Export the steps "
+        f"after it alone, and apply it before the graph. The converter says: {failure}"
+    ) from failure
+
+
+def _convert(step: Any, n_columns: int, dtype: Any) -> tuple[onnx.ModelProto, int, bool]:
+    """The graph, its width, and whether missing cells stay so, which some converters forget."""
+    # Only the C locale is on every machine.
+    options = {id(step): {"locale": "C"}} if dtype is object else None
+    types = [("x", TYPES[dtype]([None, n_columns]))]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = convert_sklearn(step, initial_types=types, target_opset=OPSETS, options=options)
+        if dtype is object:
+            given = rows = _documents(step)
+        else:
+            rows = _numbers(step, n_columns).astype(dtype)
+            names = getattr(step, "feature_names_in_", None)
+            given = rows.astype(float) if names is None else pd.DataFrame(rows, None, names, float)
+        expected = to_numpy(step.transform(given))
+    actual = run(model, {"x": rows.reshape(len(rows), -1)})[-1].reshape(expected.shape)
+    keeps_nan = pd.isna(rows).any() and np.array_equal(pd.isna(rows), np.isnan(expected))
+    actual = np.where(np.isnan(rows), np.nan, actual) if keeps_nan else actual
+    if not np.allclose(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=True):
+        raise ValueError("its graph does not give the step's own results.")
+    return model, expected.shape[1], bool(keeps_nan)
+
+
+def run(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> list[Any]:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # a failure is raised, and need not be printed too
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def _numbers(step: Any, n_columns: int) -> np.ndarray:
+    rng, tags = np.random.default_rng(0), get_tags(step).input_tags
+    rows = rng.lognormal(size=(N_ROWS, n_columns))
+    if not (tags.positive_only or getattr(step, "method", None) == "box-cox"):
+        rows *= rng.choice([-1, 1], rows.shape)
+    return np.where(tags.allow_nan & (rng.random(rows.shape) < 0.1), np.nan, rows)
+
+
+def _documents(step: Any) -> np.ndarray:
+    """Every known term, in several cases and among punctuation."""
+    terms = np.random.default_rng(0).permutation(sorted(step.vocabulary_))
+    parts = np.array_split(terms, min(N_ROWS, len(terms)))
+    plain = [" ".join(part) for part in parts]
+    return np.array([*plain, *(", a ".join(part).upper() + "!" for part in parts)], object)

@@ -1,0 +1,78 @@
+"""scikit-learn's encoders as tables of their own results.
+
+skl2onnx's converters lose or refuse missing values, fractions and infrequent categories.
+"""
+
+import copy
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+
+from .inputs import Cell, Inputs, cells_of
+from .lookup import number_codes, text_codes
+
+ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
+
+
+def add_encoder(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
+    """Where the encoder would raise an error for an unknown value, the graph gives NaN."""
+    graph, step, encoded = inputs.graph, _plain(step), []
+    owners = [name.partition("_")[0] for name in step.get_feature_names_out()]
+    for column, (cell, levels) in enumerate(zip(cells, step.categories_)):
+        codes, unknown = _codes(inputs, cell, levels)
+        raises = getattr(step, "handle_unknown", None) == "error"
+        values = np.concatenate([levels[:1] if raises else np.array([unknown], object), levels])
+        own = np.flatnonzero(np.equal(owners, f"x{column}"))
+        table = _results(step, column, values)[:, own]
+        if len(set(map(str, table[1:][pd.isna(levels)]))) > 1:
+            inputs.refuse(cell, "the encoder tells None from NaN. Fill in its missing values.")
+        if isinstance(step, OneHotEncoder):
+            positions = table @ np.arange(1.0, len(own) + 1)
+            x = graph(
+                "Equal", graph("Gather", positions[:, None], codes), np.arange(1.0, len(own) + 1)
+            )
+            x = graph.cast(x, np.float64)
+        else:
+            x = graph("Gather", table.astype(np.float64), codes)
+        if raises:
+            x = graph("Where", graph("Equal", graph("Reshape", codes, [-1, 1]), 0), np.nan, x)
+        encoded += cells_of(x, len(own))
+    return encoded
+
+
+def _plain(step: Any) -> Any:
+    """A copy that calls its columns x0, x1 and so on, and gives plain arrays."""
+    step = copy.deepcopy(step).set_output(transform="default")
+    vars(step).pop("feature_names_in_", None)
+    if isinstance(step, OneHotEncoder):
+        step.set_params(sparse_output=True, feature_name_combiner="concat")
+    return step
+
+
+def _codes(inputs: Inputs, cell: Cell, levels: np.ndarray) -> tuple[str, Any]:
+    """Each row's position among the levels, counting from 1, and a value that is none of them."""
+    is_missing, codes = pd.isna(levels), np.arange(len(levels)) + 1
+    known = levels[~is_missing].tolist()
+    if all(isinstance(level, Real) for level in known):
+        numbers = np.where(is_missing, np.nan, levels).astype(np.float64)
+        if not pd.Index(numbers[~is_missing]).has_duplicates:
+            return number_codes(inputs, cell, numbers, codes), max(known, default=0) + 1
+    if not all(isinstance(level, str) for level in known):
+        inputs.refuse(cell, "its categories are neither text nor numbers that float64 holds.")
+    table = dict(zip(np.where(is_missing, "", levels).tolist(), codes.tolist()))
+    return text_codes(inputs.graph, inputs.text(cell), table), max(known) + "?"
+
+
+def _results(step: Any, column: int, values: np.ndarray) -> Any:
+    """What the encoder gives as one column takes some values."""
+    rows = np.repeat(np.array([[levels[0] for levels in step.categories_]], object), len(values), 0)
+    rows[:, column] = values
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found unknown categories")
+        results = step.transform(rows)
+    return sp.csr_array(results) if sp.issparse(results) else results

@@ -1,0 +1,155 @@
+"""A network's reading of raw columns: numbers, category codes and the parts of dates."""
+
+import unicodedata
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._columns.categories import Category
+from .._columns.dates import DAY, HOUR, DatePart
+from .._columns.encoding import Encoding, all_readers
+from .._columns.numbers import Number
+from .graph import Graph
+from .inputs import Cell, Inputs
+from .lookup import last_at_most, number_codes, text_codes
+
+# The calendar repeats after 400 years.
+CYCLE = np.array(["1970", "2370"], "datetime64[Y]")
+# The years for which a time zone's changes of the clock are in the graph.
+ZONE_YEARS = ("1900", "2100")
+
+
+def add_readers(inputs: Inputs, cells: list[Cell], encoding: Encoding) -> str:
+    """The encoded matrix."""
+    graph = inputs.graph
+    parts: list[str | float] = []  # a number stands for a constant column
+    times: dict[int, tuple[str, str]] = {}
+    readers: list[Any] = all_readers(encoding, len(cells))
+    for kind, group in groupby(readers, type):
+        run = list(group)
+        if kind is Number:
+            parts.append(inputs.numbers([cells[reader.source] for reader in run]))
+        for reader in run:
+            cell = cells[reader.source]
+            if kind is Number:
+                _note_form(inputs, cell, reader)
+            elif kind is DatePart:
+                if reader.source not in times:
+                    times[reader.source] = _times(inputs, cell, reader)
+                parts.append(_date_part(graph, *times[reader.source], reader.part))
+            elif kind is Category and reader.levels:
+                codes = graph.cast(_codes(inputs, cell, reader), np.float64)
+                parts.append(graph("Reshape", codes, [-1, 1]))
+            else:
+                # Training found nothing in this column, so it needs no input.
+                parts.append(0.0 if kind is Category else np.nan)
+    if not (read := [part for part in parts if isinstance(part, str)]):
+        raise ValueError("The model ignores every column, so there is nothing to export.")
+
+    def filled(value: float) -> str:
+        return graph("Expand", value, graph("Concat", graph("Shape", read[0], end=1), [1], axis=0))
+
+    return graph.beside([part if isinstance(part, str) else filled(part) for part in parts])
+
+
+def _note_form(inputs: Inputs, cell: Cell, reader: Number) -> None:
+    if reader.is_time:
+        inputs.note(cell, "a duration in seconds, or a time of day in seconds since midnight")
+    elif reader.decimal:
+        inputs.note(cell, "the number that the text stands for, such as 0.05 for 5%, or NaN")
+
+
+def _codes(inputs: Inputs, cell: Cell, category: Category) -> str:
+    names = pd.Series(category.levels, dtype=object)
+    if set(names) <= {"True", "False", ""}:
+        names = names.replace({"True": "1", "False": "0"})
+    # Python's float gives the nearest number, which pandas' own parser may miss by a digit.
+    is_numeric = pd.to_numeric(names, errors="coerce").notna() | (names == "")
+    if is_numeric.all() and not cell.is_text:
+        numbers = np.array([float(name or "nan") for name in names])
+        if not pd.Index(numbers).has_duplicates:
+            return number_codes(inputs, cell, numbers, np.arange(len(numbers)) + 1)
+    if category.is_also_number:
+        inputs.refuse(cell, "its codes differ as text but not as numbers. Make it categorical.")
+    return text_codes(
+        inputs.graph, _stripped(inputs.graph, inputs.text(cell)), _spellings(category)
+    )
+
+
+def _spellings(category: Category) -> dict[str, int]:
+    """The code of each spelling that training saw, and of other likely ones, as Python reads it."""
+    known = [*category.levels, *category.spellings, "?"]
+    others = [
+        str.lower,
+        str.upper,
+        str.title,
+        "{}.0".format,
+        lambda s: unicodedata.normalize("NFD", s),
+    ]
+    texts = list(dict.fromkeys([*known, *(other(text) for other in others for text in known)]))
+    codes = category.codes_of(texts)
+    return {text: code for text, code in zip(texts, codes.tolist()) if code}
+
+
+def _stripped(graph: Graph, text: str) -> str:
+    """Without the spaces around it. Splitting leaves nothing of a blank, so one is put behind."""
+    words = graph("StringSplit", text, maxsplit=0)
+    graph.nodes[-1].output.append(f"{words}/counts")
+    blank = graph("Expand", [[[""]]], graph("Concat", graph("Shape", text), [1], axis=0))
+    return graph("Gather", graph("Concat", words, blank, axis=2), 0, axis=2)
+
+
+def _times(inputs: Inputs, cell: Cell, reader: DatePart) -> tuple[str, str]:
+    """The instant, and what the clock shows then, in seconds."""
+    if reader.has_offsets:
+        inputs.refuse(
+            cell,
+            "its dates have UTC offsets, which one number cannot hold. Fit on dates in a named "
+            "time zone, such as pandas.to_datetime(column, utc=True) gives.",
+        )
+    meaning = "UTC" if reader.zone else "on the date's own clock"
+    instant = inputs.seconds(cell, f"a date, as seconds since 1970-01-01 {meaning}, or NaN")
+    if not reader.zone:
+        return instant, instant
+    graph, (changes, offsets) = inputs.graph, _clock_changes(reader.zone)
+    offset = graph("Gather", offsets, last_at_most(graph, changes, instant))
+    return instant, graph("Add", instant, offset)
+
+
+def _clock_changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The instants from which a zone has each of its offsets."""
+
+    def offset_at(seconds: np.ndarray) -> np.ndarray:
+        utc = pd.DatetimeIndex(seconds.astype("datetime64[s]"))
+        local = utc.tz_localize("UTC").tz_convert(zone).tz_localize(None)
+        return (local - utc).total_seconds().to_numpy()
+
+    days = np.arange(*np.array(ZONE_YEARS, "datetime64[D]")).astype(np.int64) * DAY
+    before = days[:-1][np.diff(offset_at(days)) != 0]
+    for step in 2 ** np.arange(DAY.bit_length())[::-1]:
+        before = before + step * (offset_at(before + step) == offset_at(before))
+    changes = np.append(days[0], before + 1)
+    return changes, offset_at(changes)
+
+
+def _date_part(graph: Graph, instant: str, clock: str, part: str) -> str:
+    def whole(x: str, unit: float) -> str:
+        return graph("Floor", graph("Div", x, float(unit)))
+
+    def rest(x: str, unit: float) -> str:
+        return graph("Sub", x, graph("Mul", whole(x, unit), float(unit)))
+
+    if part == "time":
+        return instant
+    if part == "time of day":
+        return graph("Div", rest(clock, DAY), float(HOUR))
+    if part == "hour":
+        return whole(rest(clock, DAY), HOUR)
+    if part == "day of the week":
+        return rest(graph("Add", whole(clock, DAY), 3.0), 7)
+    unit = "Y" if part == "day of the year" else "M"
+    starts = np.arange(*CYCLE.astype(f"datetime64[{unit}]")).astype("datetime64[D]").astype(float)
+    day = rest(whole(clock, DAY), np.ptp(CYCLE.astype("datetime64[D]").astype(float)))
+    return graph("Sub", day, graph("Gather", starts - 1, last_at_most(graph, starts, day)))
