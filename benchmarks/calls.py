@@ -10,13 +10,13 @@ import pandas as pd
 import polars as pl
 import scipy.sparse as sp
 import torch
-from sklearn import inspection, linear_model, neural_network
+from sklearn import linear_model, neural_network
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sktorch_tab import LogisticRegression
-from sktorch_tab.inspection import coefficient_table, importance_table
+from sktorch_tab.inspection import coefficient_table
 
 from . import datasets
 from .harness import Table, race
@@ -79,18 +79,12 @@ def others():
         model = model if streams else linear_model.SGDClassifier("log_loss")
         return partial(model.partial_fit, X, y, classes=np.unique(y))
 
-    def importances(model, X, y):
-        if type(model.fit(X, y)).__module__ == "sktorch_tab":
-            return partial(importance_table, model)
-        return partial(inspection.permutation_importance, model, X[:1000], y[:1000], n_repeats=1)
-
     calls = {f"fit, {container}": fit(convert) for container, convert in CONTAINERS.items()} | {
         "fit in a Pipeline": lambda m, X, y: partial(make_pipeline(StandardScaler(), m).fit, X, y),
         "cross-validate, n_jobs=2": lambda m, X, y: partial(
             cross_val_score, m, X, y, cv=4, n_jobs=2
         ),
         "partial_fit": partial_fit,
-        "importances": importances,
         "pickle": lambda m, X, y: partial(pickle.dumps, m.fit(X, y)),
         "load": lambda m, X, y: partial(pickle.loads, pickle.dumps(m.fit(X, y))),
     }

@@ -56,13 +56,22 @@ class Table:
         self.rows.append(cells)
         print(f"| {' | '.join(map(_format, cells))} |", flush=True)
 
-    def summarize(self, *columns):
-        """Add the geometric mean of some columns."""
-        means = [
-            geometric_mean([row[index] for row in self.rows]) if name in columns else ""
-            for index, name in enumerate(self.columns)
-        ]
-        self.add("**Geometric mean**", *means[1:])
+    def summarize(self, *columns, lower_wins=False):
+        """Add the geometric mean of some columns of ratios, their median, and our wins."""
+
+        def wins(ratios):
+            return (
+                f"{sum(each < 1 if lower_wins else each > 1 for each in ratios)} of {len(ratios)}"
+            )
+
+        by_column = dict(zip(self.columns, zip(*self.rows)))
+        for label, summary in {
+            "Geometric mean": geometric_mean,
+            "Median": np.median,
+            "Wins": wins,
+        }.items():
+            cells = [summary(by_column[name]) if name in columns else "" for name in self.columns]
+            self.add(f"**{label}**", *cells[1:])
 
 
 def _format(cell):

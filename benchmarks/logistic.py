@@ -64,9 +64,9 @@ def compare(title, problems):
     for name, problem in problems:
         fit = problem.fit_by(problem.ours())
         seconds, model = best_time(fit)
+        peer_seconds, peer = fastest_peer(problem, seconds)
         gap = 1 - problem.optimum / problem.objective(model)
         assert gap <= model.dual_gap_ <= GAP, f"{name}: the gap is {gap}"
-        peer_seconds, peer = fastest_peer(problem, seconds)
         shape = "{:,} x {:,}, {} classes".format(*problem.X.shape, len(model.classes_))
         timing = (1e3 * seconds, peer, 1e3 * peer_seconds, peer_seconds / seconds)
         table.add(name, shape, count_passes(fit), f"{model.dual_gap_:.0e}", *timing)

@@ -52,6 +52,7 @@ class Problem:
 
     @cached_property
     def optimum(self):
+        """The lowest objective that any solver has reached. A peer that goes lower replaces it."""
         return self.objective(self.ours(tol=1e-6, max_iter=1000).fit(self.X.astype(float), self.y))
 
     @property
@@ -185,6 +186,7 @@ class Worker:
             self.pool.terminate()
             self.pool = None
             return np.inf, 0
+        problem.optimum = min(problem.optimum, value)
         return seconds, value / problem.optimum - 1
 
 

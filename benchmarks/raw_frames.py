@@ -62,7 +62,7 @@ def accuracy(names=None):
 
     for name in names or sorted(set(datasets.names("accuracy")) - set(UNUSUAL)):
         add(name)
-    table.summarize(*ratios)
+    table.summarize(*ratios, lower_wins=True)
     for name in () if names else UNUSUAL:
         add(name)
 
@@ -80,7 +80,7 @@ def small(names=None):
         ours, boosted, linear = np.mean(runs, axis=0)
         loss, peer = min((boosted[0], "CatBoost"), (linear[0], "LogisticRegressionCV"))
         table.add(name, *ours, peer, ours[0] / loss, ours[1] / boosted[1])
-    table.summarize(*ratios)
+    table.summarize(*ratios, lower_wins=True)
 
 
 def large(names=None):
@@ -91,7 +91,7 @@ def large(names=None):
         train, test = datasets.frame(name, "train", "unused"), datasets.frame(name, "test")
         ours = _ours(train, test, n_seeds=1)
         table.add(name, f"{len(train[1]):,}", *ours, *ours / _boosted(train, test))
-    table.summarize(*ratios)
+    table.summarize(*ratios, lower_wins=True)
 
 
 def prediction(names=("adult", "covertype_15k", "hotel_bookings", "phoneme", "spambase")):
