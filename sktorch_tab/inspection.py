@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
+from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import TargetEncoder
 
 from ._data.matrix import to_numpy
@@ -16,7 +17,7 @@ from ._estimators.linear import LinearClassifier, LinearState
 from ._estimators.per_column import read_column_terms
 from ._estimators.wrapped import Unwrapped, unwrap, with_nested
 from ._explain.contributions import contributions
-from ._solvers.covariance import NotAtOptimum, Sandwich, maximum_likelihood
+from ._solvers.covariance import Sandwich, maximum_likelihood
 
 __all__ = ["coefficient_table", "contribution_table", "importance_table"]
 
@@ -170,11 +171,7 @@ def coefficient_table(
     parts = unwrap(model)
     fitted, names = parts.classifier, parts.feature_names()
     _require_maximum_likelihood(fitted)
-    if parts.samplers:
-        raise ValueError(
-            f"The step {parts.samplers[0]!r} resamples the rows, so standard errors and p-values "
-            "do not apply. Fit without it."
-        )
+    _require_plain_steps(parts)
     state = LinearState.of(fitted)
     terms = read_column_terms(fitted, state)
     reader, data = (
@@ -185,13 +182,9 @@ def coefficient_table(
         rows = read_rows(reader, state, data)[1]
         sandwich = Sandwich(_clusters(groups, rows)) if robust or groups is not None else None
         start = to_numpy(state.coef_), state.intercept_
-        try:
-            values, errors = maximum_likelihood(
-                rows, names, fitted.fit_intercept, terms, start, sandwich
-            )
-        except NotAtOptimum:
-            _refuse_target_encoders(parts)
-            raise
+        values, errors = maximum_likelihood(
+            rows, names, fitted.fit_intercept, terms, start, sandwich
+        )
 
     order = [-1] * fitted.fit_intercept + list(range(len(names)))
     coef, error = values[:, order].ravel(), errors[:, order].ravel()
@@ -228,14 +221,21 @@ def _clusters(groups: Any, rows: Rows) -> np.ndarray | None:
     return clusters
 
 
-def _refuse_target_encoders(parts: Unwrapped) -> None:
-    for name, step in parts.transformers:
-        if any(isinstance(each, TargetEncoder) for each in with_nested(step)):
+def _require_plain_steps(parts: Unwrapped) -> None:
+    if parts.samplers:
+        raise ValueError(
+            f"The step {parts.samplers[0]!r} resamples the rows, so standard errors and p-values "
+            "do not apply. Fit without it."
+        )
+    for name, step in parts.steps:
+        nested = with_nested(step)
+        frozen = [each.estimator for each in nested if isinstance(each, FrozenEstimator)]
+        if any(isinstance(each, TargetEncoder) and each not in frozen for each in nested):
             raise ValueError(
                 f"The step {name!r} has a TargetEncoder, whose columns in training were "
                 "cross-fitted from y, so standard errors and p-values do not apply. One-hot encode "
                 "those columns, or fit the encoder on other rows and wrap it in FrozenEstimator."
-            ) from None
+            )
 
 
 def _require_maximum_likelihood(classifier: Any) -> None:

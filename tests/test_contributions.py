@@ -14,6 +14,7 @@ from scipy.stats import spearmanr
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 from torch import nn
@@ -140,10 +141,29 @@ def test_a_column_transformers_features_are_summed_by_source(last):
         assert table.groupby(X["shop"][:40])["shop"].std().max() < 1e-12
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_steps_get_the_frames_that_they_were_fitted_on(frame, rng):
+    levels = rng.choice(["x", "y", None], 90)
+    X = frame({"unused": rng.normal(size=90), "level": levels.tolist()})
+    X = X.assign(level=pd.Series(levels, dtype=object)) if frame is pd.DataFrame else X
+
+    def same_kind(table):
+        assert isinstance(table, frame)
+        return table
+
+    columns = make_column_transformer((pre.OneHotEncoder(), ["level"]))
+    model = make_pipeline(pre.FunctionTransformer(same_kind), columns, LogisticRegression())
+    table = contribution_table(model.fit(X, pd.isna(levels)), X[:30], X)
+    assert_allclose(table["level"], model.decision_function(X[:30]) - table["baseline"])
+
+
 def test_documents_are_explained_by_their_terms():
     texts = ["good film", "bad film", "good plot", "bad plot"]
     model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, [1, 0, 1, 0])
     assert list(contribution_table(model, texts)) == ["baseline", "bad", "film", "good", "plot"]
+    records = [{"kind": text} for text in "abab"]
+    model = make_pipeline(DictVectorizer(), LogisticRegression()).fit(records, [1, 0, 1, 0])
+    assert list(contribution_table(model, records)) == ["baseline", "kind=a", "kind=b"]
 
 
 def test_a_large_background_is_sampled_and_still_adds_up(monkeypatch):

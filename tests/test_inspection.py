@@ -6,6 +6,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import permutation_importance
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
@@ -203,3 +204,5 @@ def test_bad_groups_and_a_target_encoder_are_named(rng):
     encoded = make_pipeline(TargetEncoder(), model).fit(codes, y)
     with pytest.raises(ValueError, match="'targetencoder' has a TargetEncoder"):
         coefficient_table(encoded, codes, y)
+    frozen = make_pipeline(FrozenEstimator(encoded[0]), model).fit(codes[:200], y[:200])
+    assert len(coefficient_table(frozen, codes[:200], y[:200])) == 2

@@ -124,8 +124,17 @@ def test_a_module_that_gives_probabilities_keeps_a_timestamps_digits(tmp_path):
     X = X * [1e3, 1e-6, 1e9, 1, 1] + [1.7e9, 0, 0, 0, 0]
     module = nn.Sequential(nn.Linear(5, 1), nn.GELU(), nn.Sigmoid(), nn.Flatten(0))
     check_onnx(make("module", module=module, output="probabilities").fit(X, y), X, tmp_path)
+
+
+class CountsRows(Branches):
+    def forward(self, x):
+        return nn.Linear.forward(self, x.view(len(x), -1))
+
+
+@pytest.mark.parametrize("module", [Branches, CountsRows])
+def test_a_module_that_the_exporter_cannot_follow(module, tmp_path):
     with pytest.raises(ValueError, match="exporter cannot follow the module"):
-        to_onnx(make("module", module=Branches, max_iter=1).fit(X, y), tmp_path / "model.onnx")
+        to_onnx(make("module", module=module, max_iter=1).fit(*linear_data()), tmp_path / "m.onnx")
 
 
 def read_by_mlp(X, **parameters):
@@ -253,6 +262,51 @@ def test_a_column_transformer_with_unseen_and_missing_cells(encoder, tmp_path):
     assert len(check_onnx(model, applicants(seed=1)[0], tmp_path).get_inputs()) == 5
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        pre.Binarizer(),
+        pre.KBinsDiscretizer(strategy="uniform"),
+        pre.KBinsDiscretizer(encode="ordinal", strategy="uniform"),
+        pre.Normalizer("max"),
+        pre.Normalizer(),
+        pre.PolynomialFeatures(3),
+        pre.PowerTransformer(),
+    ],
+)
+def test_steps_at_ties_and_zeros_and_far_from_zero(step, tmp_path):
+    X, y = linear_data(n_columns=3)
+    X = np.c_[X[:, :2].round(), X[:, 2] * 3 + (0 if isinstance(step, pre.Normalizer) else 2020)]
+    X[0] *= not isinstance(step, pre.Normalizer)
+    check_onnx(
+        make_pipeline(clone(step), pre.StandardScaler(with_mean=False), LogisticRegression()).fit(
+            X, y
+        ),
+        X,
+        tmp_path,
+    )
+
+
+def test_an_imputer_of_digits_keeps_a_numeric_input(tmp_path):
+    X = np.array([["1"], ["2"], [np.nan], ["2"]] * 9, object)
+    model = make_pipeline(SimpleImputer(strategy="most_frequent"), LogisticRegression())
+    assert check_onnx(model.fit(X, X[:, 0] == "1"), X, tmp_path).get_inputs()[0].name == "X"
+
+
+@pytest.mark.parametrize(
+    ("steps", "cells", "message"),
+    [
+        ([SimpleImputer(strategy="constant")], ["x", "y", None], "imputer leaves its None"),
+        ([], ["x", "", np.nan], "tells None, NaN and '' apart"),
+    ],
+)
+def test_blanks_that_one_string_cannot_stand_for(steps, cells, message, tmp_path):
+    X = pd.DataFrame({"odd": pd.Series(cells * 9, dtype=object)})
+    model = make_pipeline(*steps, pre.OneHotEncoder(), LogisticRegression()).fit(X, [0, 1, 0] * 9)
+    with pytest.raises(ValueError, match=f"Column 'odd'.*{message}"):
+        to_onnx(model, tmp_path / "model.onnx")
+
+
 def test_a_level_that_the_encoder_would_refuse_gives_nan(tmp_path):
     X, y = applicants()
     model = make_pipeline(
@@ -269,10 +323,14 @@ def test_text_and_dates_pass_through_a_column_transformer_to_the_mlp(tmp_path):
 
 
 def test_a_vectorizer(tmp_path, rng):
-    words = rng.choice(["Good,", "bad", "fine!", "a", "so-so"], (100, 4))
+    words = rng.choice(["Good,", "bad", "Café!", "a", "so-so"], (100, 4))
     texts = np.array([" ".join(row) for row in words], object)
     model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, words[:, 0] == "bad")
-    check_onnx(model, texts, tmp_path)
+    check_onnx(model, np.append(texts, ["badé good", "CAFÉ"]), tmp_path)
+    for options in ({"sublinear_tf": True}, {"stop_words": "english", "ngram_range": (1, 2)}):
+        model = make_pipeline(TfidfVectorizer(**options), LogisticRegression())
+        with pytest.raises(ValueError, match="does not give the step's own results"):
+            to_onnx(model.fit(texts, words[:, 0] == "bad"), tmp_path / "model.onnx")
 
 
 def test_a_step_without_a_true_graph_is_refused_by_name(tmp_path):

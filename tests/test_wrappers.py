@@ -39,6 +39,7 @@ WRAPPED = {
     "sampler": lambda: sampling_pipeline(
         StandardScaler(), SMOTE(random_state=0), LogisticRegression()
     ),
+    "nested": lambda: make_pipeline(StandardScaler(), scaled()),
     "frozen": lambda: FrozenEstimator(scaled().fit(X, y)),
     "frozen step": lambda: make_pipeline(
         FrozenEstimator(scaled()[:1].fit(X)), LogisticRegression()
@@ -67,6 +68,7 @@ def test_a_wrapper_keeps_its_predictions(name, tmp_path):
     assert_array_equal(pickle.loads(saved).predict(X), model.predict(X))
     assert_allclose(pickle.loads(saved).predict_proba(X), model.predict_proba(X))
     check_onnx(model, X, tmp_path)
+    pickle.loads(saved).fit(X, y)
     assert importance_table(model).index[0] == "b"
     proba = model.predict_proba(X)
     assert_allclose(contribution_table(model, X).sum(axis=1), np.log(proba[:, 1] / proba[:, 0]))

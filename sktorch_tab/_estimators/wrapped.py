@@ -29,6 +29,7 @@ class Threshold(NamedTuple):
 class Unwrapped:
     classifier: Any
     transformers: list[tuple[str, Any]] = field(default_factory=list)  # fitted, in order
+    steps: list[tuple[str, Any]] = field(default_factory=list)  # as the pipelines have them
     samplers: list[str] = field(default_factory=list)  # steps that only act in `fit`
     last_name: str = "classifier"
     threshold: Threshold | None = None
@@ -58,7 +59,9 @@ def unwrap(model: Any) -> Unwrapped:
         if isinstance(model, FrozenEstimator):
             model = model.estimator
         elif isinstance(model, Pipeline):
-            for name, step in flatten(model.steps[:-1]):
+            outer = f"{parts.last_name}." if parts.steps else ""
+            parts.steps += model.steps[:-1]
+            for name, step in flatten([(outer + name, step) for name, step in model.steps[:-1]]):
                 if hasattr(step, "fit_resample"):
                     parts.samplers.append(name)
                 else:

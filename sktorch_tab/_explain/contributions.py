@@ -1,6 +1,5 @@
 """Each input column's part in a row's logit, through any steps before the classifier."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,12 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._columns.encoding import sources_of
-from .._columns.frames import as_table, column_names, columns_of, from_records, is_frame
 from .._data.device import CPU
 from .._data.matrix import comes_from, to_numpy
 from .._data.memory import require_memory
 from .._estimators.linear import LinearClassifier
 from .._estimators.wrapped import Unwrapped
+from .raw_table import RawTable, feature_sources
 from .shapley import Game, shapley_values
 
 # A walk predicts a whole row for each column, so its work grows with their square.
@@ -32,8 +31,8 @@ def contributions(parts: Unwrapped, X: Any, background: Any, target: Any) -> pd.
     explained, everyone = np.arange(matrices[0].shape[0]), np.arange(matrix.shape[0])
     compared = everyone[-matrices[-1].shape[0] :]
 
-    # Documents are one column, and there the terms are what explains.
-    is_table = len(X.shape) == 2 if hasattr(X, "shape") else not isinstance(X[0], str)
+    # Documents and dicts are no table, and there the vectorizer's features are what explains.
+    is_table = len(X.shape) == 2 if hasattr(X, "shape") else not isinstance(X[0], str | dict)
     if parts.transformers and is_table:
         names, game = _game_of_steps(parts, given, matrix)
     else:
@@ -94,66 +93,13 @@ def _linear(
 
 def _game_of_steps(parts: Unwrapped, given: list[Any], matrix: Any) -> tuple[list[str], Game]:
     """On the classifier's own features if each has one source, since that skips the steps."""
-    known = getattr(parts.transformers[0][1], "feature_names_in_", None)
-    tables = [
-        as_table(from_records(each, None if known is None else list(known))) for each in given
-    ]
-    labels, n_columns = column_names(tables[0]), tables[0].shape[1]
-    table = _joined(tables, labels)
+    table, logits = RawTable(given), parts.classifier._matrix_logits
+    n_columns = len(table.names)
 
     def read(rows: np.ndarray) -> Any:
-        """The features of rows that take each cell from the row that `rows` names."""
-        if labels is None:
-            return parts.classifier._read(parts.transform(np.take_along_axis(table, rows, axis=0)))
-        cells = {at: table.iloc[:, at].array.take(rows[:, at]) for at in range(n_columns)}
-        mixed = pd.DataFrame(cells, copy=False).set_axis(labels, axis=1)
-        return parts.classifier._read(parts.transform(mixed))
+        return parts.classifier._read(parts.transform(table.mixed(rows)))
 
-    own_rows = np.broadcast_to(np.arange(len(table))[:, None], table.shape)
-    names = [str(label) for label in labels or (f"x{at}" for at in range(n_columns))]
-    logits = parts.classifier._matrix_logits
-    if (sources := _sources(read, own_rows)) is not None:
-        return names, Game(matrix, matrix, sources, n_columns, logits)
-    return names, Game(
-        matrix, own_rows, np.arange(n_columns), n_columns, lambda rows: logits(read(rows))
-    )
-
-
-def _joined(tables: list[Any], labels: list[Any] | None) -> Any:
-    n_cells = sum(each.shape[0] * each.shape[1] for each in tables)
-    require_memory(32.0 * n_cells, CPU, "Explain fewer rows, against a smaller background.")
-    if labels is None:
-        return np.concatenate([to_numpy(each) for each in tables])
-    frames = [
-        pd.DataFrame(dict(columns_of(each))) if is_frame(each) else pd.DataFrame(each, None, labels)
-        for each in tables
-    ]
-    # A ColumnTransformer takes its columns by name, in any order.
-    return pd.concat([each.reindex(columns=labels) for each in frames], ignore_index=True)
-
-
-def _sources(read: Callable[[np.ndarray], Any], own_rows: np.ndarray) -> np.ndarray | None:
-    """The one column that changes each feature of these rows, or None if some feature has several.
-
-    Columns whose position has a given bit move to the next row together, and then the others do.
-    So the work grows only with the logarithm of their number.
-    """
-    before, positions = read(own_rows), np.arange(own_rows.shape[1])
-    sources = np.zeros(before.shape[1], int)
-    for bit in 2 ** np.arange(int(positions[-1]).bit_length()):
-        has_bit = (positions & bit) > 0
-        with_bit, without = (
-            _differs(before, read((own_rows + moves) % len(own_rows)))
-            for moves in (has_bit, ~has_bit)
-        )
-        if (with_bit & without).any():
-            return None
-        sources += bit * with_bit
-    return sources
-
-
-def _differs(before: Any, after: Any) -> np.ndarray:
-    if sp.issparse(before):
-        return (before != after).sum(axis=0) > 0
-    before, after = to_numpy(before), to_numpy(after)
-    return ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(0)
+    if (sources := feature_sources(read, table.own_rows)) is not None:
+        return table.names, Game(matrix, matrix, sources, n_columns, logits)
+    game = Game(matrix, table.own_rows, np.arange(n_columns), n_columns, lambda r: logits(read(r)))
+    return table.names, game

@@ -18,6 +18,7 @@ from .inputs import Cell, Inputs, cells_of
 
 TYPES = {np.float64: DoubleTensorType, np.float32: FloatTensorType, object: StringTensorType}
 N_ROWS = 32
+WORD = r"[\p{L}\p{N}_]{2,}"
 
 
 def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> list[Cell]:
@@ -32,6 +33,8 @@ def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> li
             continue
         x = inputs.text(cells[0]) if is_text else graph.cast(inputs.numbers(cells), dtype)
         result = graph.cast(graph("Reshape", graph.include(model, x), [-1, width]), np.float64)
+        if dtype is np.float32:
+            inputs.remarks.append(f"The step {name!r} is computed in float32.")
         if keeps_nan:
             result = graph("Where", graph("IsNaN", x), np.nan, result)
         return cells_of(result, width)
@@ -43,8 +46,11 @@ def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> li
 
 def _convert(step: Any, n_columns: int, dtype: Any) -> tuple[onnx.ModelProto, int, bool]:
     """The graph, its width, and whether missing cells stay so, which some converters forget."""
-    # Only the C locale is on every machine.
-    options = {id(step): {"locale": "C"}} if dtype is object else None
+    options = None
+    if dtype is object:
+        # skl2onnx's own pattern knows only ASCII, and its locale is not on every machine.
+        is_usual = step.token_pattern == CountVectorizer().token_pattern and step.analyzer == "word"
+        options = {id(step): {"locale": "C.UTF-8", "tokenexp": WORD if is_usual else None}}
     types = [("x", TYPES[dtype]([None, n_columns]))]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -60,7 +66,10 @@ def _convert(step: Any, n_columns: int, dtype: Any) -> tuple[onnx.ModelProto, in
     keeps_nan = pd.isna(rows).any() and np.array_equal(pd.isna(rows), np.isnan(expected))
     actual = np.where(np.isnan(rows), np.nan, actual) if keeps_nan else actual
     if not np.allclose(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=True):
-        raise ValueError("its graph does not give the step's own results.")
+        raise ValueError(
+            "its graph does not give the step's own results. For a vectorizer, that happens with "
+            "sublinear_tf, and with stop words beside n-grams."
+        )
     return model, expected.shape[1], bool(keeps_nan)
 
 
@@ -73,14 +82,19 @@ def run(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> list[Any]:
 def _numbers(step: Any, n_columns: int) -> np.ndarray:
     rng, tags = np.random.default_rng(0), get_tags(step).input_tags
     rows = rng.lognormal(size=(N_ROWS, n_columns))
-    if not (tags.positive_only or getattr(step, "method", None) == "box-cox"):
+    if not tags.positive_only:
         rows *= rng.choice([-1, 1], rows.shape)
+    # Converters go wrong at ties and at zero.
+    rows[: N_ROWS // 4], rows[0] = rows[: N_ROWS // 4].round(), 0
     return np.where(tags.allow_nan & (rng.random(rows.shape) < 0.1), np.nan, rows)
 
 
 def _documents(step: Any) -> np.ndarray:
-    """Every known term, in several cases and among punctuation."""
+    """Every known term: repeated, in capitals, and with stop words and accents around it."""
     terms = np.random.default_rng(0).permutation(sorted(step.vocabulary_))
-    parts = np.array_split(terms, min(N_ROWS, len(terms)))
-    plain = [" ".join(part) for part in parts]
-    return np.array([*plain, *(", a ".join(part).upper() + "!" for part in parts)], object)
+    parts = [" ".join(part).split() for part in np.array_split(terms, min(N_ROWS, len(terms)))]
+    stop_word = max(step.get_stop_words() or ["a"])
+    joints = [" ", ", a ", f" {stop_word} ", "\N{LATIN SMALL LETTER E WITH ACUTE} "]
+    texts = [joint.join(words + 2 * words[:1]) for words in parts for joint in joints]
+    texts.append(" ".join([*terms[:N_ROWS], *2 * [terms[0]]]))
+    return np.array([*texts, *(text.upper() + "!" for text in texts[:: len(joints)])], object)

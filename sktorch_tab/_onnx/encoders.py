@@ -13,8 +13,9 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from .._data.matrix import to_numpy
 from .inputs import Cell, Inputs, cells_of
-from .lookup import number_codes, text_codes
+from .lookup import number_codes, one_hot, text_codes
 
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
 
@@ -29,14 +30,16 @@ def add_encoder(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
         values = np.concatenate([levels[:1] if raises else np.array([unknown], object), levels])
         own = np.flatnonzero(np.equal(owners, f"x{column}"))
         table = _results(step, column, values)[:, own]
-        if len(set(map(str, table[1:][pd.isna(levels)]))) > 1:
-            inputs.refuse(cell, "the encoder tells None from NaN. Fill in its missing values.")
+        blanks = [
+            table[[at + 1]] for at, level in enumerate(levels) if pd.isna(level) or level == ""
+        ]
+        if len({to_numpy(each).tobytes() for each in blanks}) > 1:
+            inputs.refuse(cell, "the encoder tells None, NaN and '' apart. Make them one value.")
+        if blanks:
+            inputs.require_unfilled(cell)
         if isinstance(step, OneHotEncoder):
-            positions = table @ np.arange(1.0, len(own) + 1)
-            x = graph(
-                "Equal", graph("Gather", positions[:, None], codes), np.arange(1.0, len(own) + 1)
-            )
-            x = graph.cast(x, np.float64)
+            positions = table @ np.arange(1.0, len(own) + 1) - 1
+            x = one_hot(graph, graph("Gather", positions[:, None], codes), len(own))
         else:
             x = graph("Gather", table.astype(np.float64), codes)
         if raises:

@@ -18,6 +18,7 @@ class Cell(NamedTuple):
     position: int
     tensor: str | None = None
     is_text: bool = False
+    origin: int | None = None  # the input that an imputer made it from
 
 
 class NeedsInputPerColumn(Exception):
@@ -33,6 +34,8 @@ class Inputs:
         self.graph, self.names, self.dtype, self.per_column = graph, names, dtype, per_column
         self.cells = [Cell(position) for position in range(len(names))]
         self.types: dict[int, np.dtype] = {}
+        self.filled: set[str | None] = set()  # tensors of text whose blanks are imputed
+        self.remarks: list[str] = []
         self.notes: dict[int, str] = {}  # on the form of a column, where that is not plain
 
     def require_per_column(self) -> None:
@@ -40,8 +43,18 @@ class Inputs:
             raise NeedsInputPerColumn
 
     def refuse(self, cell: Cell, reason: str) -> NoReturn:
-        name = self.names[cell.position] if cell.tensor is None else cell.position
+        origin = cell.position if cell.tensor is None else cell.origin
+        name = cell.position if origin is None else self.names[origin]
         raise ValueError(f"Column {name!r} cannot be exported to ONNX: {reason}")
+
+    def require_unfilled(self, cell: Cell) -> None:
+        """For a step that has learned a level for blanks, which the graph has filled in before."""
+        if cell.tensor in self.filled:
+            self.refuse(
+                cell,
+                "the imputer leaves its None or '' cells as they are, and the graph cannot tell "
+                "those from NaN. Make them NaN, or pass missing_values=pandas.NA.",
+            )
 
     def note(self, cell: Cell, text: str) -> None:
         if cell.tensor is None:
@@ -59,7 +72,7 @@ class Inputs:
     def numbers(self, cells: list[Cell]) -> str:
         """float64 (rows, cells)."""
         graph, parts = self.graph, []
-        for (tensor, is_text), group in groupby(cells, lambda cell: cell[1:]):
+        for (tensor, is_text), group in groupby(cells, lambda cell: cell[1:3]):
             run = list(group)
             if is_text:
                 self.refuse(run[0], "it is text that a step reads as numbers. Convert it first.")
@@ -72,6 +85,7 @@ class Inputs:
 
     def text(self, cell: Cell) -> str:
         """(rows, 1)."""
+        self.require_per_column()
         if cell.tensor is not None and not cell.is_text:
             self.refuse(cell, "it is numbers that a step reads as text.")
         self.note(cell, TEXT)
@@ -88,6 +102,7 @@ class Inputs:
         """The inputs, and the graph's description."""
         lines = [f"{self.names[at]}: {note}." for at, note in sorted(self.notes.items())]
         lines.append(f"Any other column is {NUMBER}. True is 1 and False is 0.")
+        lines += self.remarks
         if not self.per_column:
             return [describe("X", self.dtype, len(self.names))], "\n".join(lines)
         inputs = [

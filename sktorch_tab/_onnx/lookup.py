@@ -21,6 +21,11 @@ def last_at_most(graph: Graph, ascending: np.ndarray, values: str) -> str:
     return found
 
 
+def one_hot(graph: Graph, positions: str, width: int) -> str:
+    """From float64 positions (rows, 1)."""
+    return graph.cast(graph("Equal", positions, np.arange(float(width))), np.float64)
+
+
 def text_codes(graph: Graph, text: str, codes: dict[str, int]) -> str:
     """Any other text gets 0."""
     table: dict[str, Any] = {

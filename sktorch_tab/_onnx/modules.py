@@ -45,6 +45,10 @@ def export_module(network: ModuleNetwork, width: int) -> onnx.ModelProto:
 
 
 def _export(module: nn.Module, width: int) -> onnx.ModelProto:
+    refusal = (
+        "torch's exporter cannot follow the module for any number of rows. It may branch on its "
+        "values, or call len(x) where x.shape[0] would do"
+    )
     with own_torch_modes(), seeded_torch(0), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of torch's own use of its tree specs
         try:
@@ -57,11 +61,12 @@ def _export(module: nn.Module, width: int) -> onnx.ModelProto:
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
-            raise ValueError(
-                "torch's exporter cannot follow the module for any number of rows. It may branch "
-                f"on its values, or call len(x) where x.shape[0] would do: {error.__cause__}"
-            ) from error
-    return program.model_proto
+            raise ValueError(f"{refusal}: {error.__cause__}") from error
+    model = program.model_proto
+    # The exporter may settle for the example's number of rows without a word.
+    if model.graph.input[0].type.tensor_type.shape.dim[0].dim_value:
+        raise ValueError(f"{refusal}.")
+    return model
 
 
 def _round_for_erf(graph: onnx.GraphProto) -> None:

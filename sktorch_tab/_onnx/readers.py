@@ -71,6 +71,8 @@ def _codes(inputs: Inputs, cell: Cell, category: Category) -> str:
         numbers = np.array([float(name or "nan") for name in names])
         if not pd.Index(numbers).has_duplicates:
             return number_codes(inputs, cell, numbers, np.arange(len(numbers)) + 1)
+    if "" in category.levels:
+        inputs.require_unfilled(cell)
     if category.is_also_number:
         inputs.refuse(cell, "its codes differ as text but not as numbers. Make it categorical.")
     return text_codes(

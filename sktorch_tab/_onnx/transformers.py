@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing  # public and documented, despite its n
 from .._estimators.wrapped import flatten
 from .converted import add_converted
 from .encoders import ENCODERS, add_encoder
+from .formulas import FORMULAS
 from .inputs import Cell, Inputs, cells_of
 
 
@@ -27,6 +28,9 @@ def add_steps(inputs: Inputs, cells: list[Cell], steps: list[tuple[str, Any]]) -
             cells = _add_branches(inputs, name, branches, step.transformer_weights)
         elif kind is SimpleImputer:
             cells = _add_imputer(inputs, cells, step)
+        elif kind in FORMULAS:
+            result = FORMULAS[kind](inputs.graph, inputs.numbers(cells), step)
+            cells = cells_of(result, len(step.get_feature_names_out()))
         elif kind in ENCODERS:
             cells = add_encoder(inputs, cells, step)
         elif not (kind is FunctionTransformer and step.func is None):
@@ -59,7 +63,11 @@ def _add_imputer(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
     """skl2onnx's is for float32 alone, and has no indicator and no missing text."""
     graph, marker, filled, flags = inputs.graph, step.missing_values, [], []
     for cell, value in zip(cells, step.statistics_):
-        if is_text := isinstance(value, str):
+        # Digits that were saved as text stay part of a numeric input, unless a step needs the text.
+        is_text = isinstance(value, str) and (
+            inputs.per_column or pd.isna(pd.to_numeric(value, "coerce"))
+        )
+        if is_text:
             x = inputs.text(cell)
             is_missing = graph("Equal", x, [marker if isinstance(marker, str) else ""])
         else:
@@ -69,6 +77,9 @@ def _add_imputer(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
         # A column that was empty in training is dropped.
         if not pd.isna(value):
             fill = [value if is_text else float(value)]
-            filled.append(Cell(0, graph("Where", is_missing, fill, x), is_text))
+            origin = cell.position if cell.tensor is None else cell.origin
+            filled.append(Cell(0, graph("Where", is_missing, fill, x), is_text, origin))
+            if is_text and pd.isna(marker):
+                inputs.filled.add(filled[-1].tensor)
     flagged = step.indicator_.features_ if step.add_indicator else ()
     return filled + [Cell(0, graph.cast(flags[each], np.float64)) for each in flagged]

@@ -34,10 +34,6 @@ class Sandwich(NamedTuple):
     clusters: np.ndarray | None  # each row's, from 0
 
 
-class NotAtOptimum(ValueError):
-    pass
-
-
 def maximum_likelihood(
     rows: Rows,
     names: list[str],
@@ -116,7 +112,7 @@ def maximum_likelihood(
         )
     fitted_loss = objective.evaluate(objective.parameters(*fitted)).loss
     if fitted_loss > objective.evaluate(theta).loss * (1 + MAX_GAP):
-        raise NotAtOptimum(
+        raise ValueError(
             "The model has not converged to the optimum of this data. Pass the X, y and "
             "sample_weight that it was fitted on, and fit with the exact solver at its default tol."
         )

@@ -31,7 +31,7 @@ class Criterion:
                     "The criterion has parameters, which would not be trained. Move them into the "
                     "module, and have it return them after its output."
                 )
-        self.is_torchs = getattr(self.kind, "__module__", "").startswith("torch.")
+        self.is_torchs = str(getattr(self.kind, "__module__", "")).startswith("torch.")
         self.loss, self.is_probability = network.loss, network.output.is_probability
         self.unreduced = _unreduced(self.function) if is_weighted else None
         self.is_weighted, self.is_splittable = is_weighted, self.unreduced is not None
