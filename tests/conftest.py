@@ -10,6 +10,7 @@ os.environ["MPLBACKEND"] = "agg"
 if "PYTEST_XDIST_WORKER" in os.environ:
     from threadpoolctl import threadpool_limits
 
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for SciPy's copy, which loads later
     torch.set_num_threads(1)
     threadpool_limits(1)
 

@@ -57,6 +57,8 @@ class Standin(torch.Tensor):
         of_host = sum(each.numel() for each in tensors if each.is_cpu and each.ndim)
         if of_host and family not in ACCEPTS_HOST:
             raise RuntimeError(f"{operator} was given tensors of two devices.")
+        if family is aten.take and not cls.has_float64:
+            raise NotImplementedError("MPS has no take.")
         is_fetch = str(kwargs.get("device")) == "cpu" or (family is aten.copy_ and args[0].is_cpu)
         plain_args, plain_kwargs = pytree.tree_map_only(cls, lambda x: x.on_host, (args, kwargs))
         if "device" in kwargs:

@@ -54,7 +54,7 @@ def test_fit_and_prediction_agree_with_the_cpu(kind, given, rng):
     counts.clear()
     assert_allclose(model.predict_proba(*there(X)), model.predict_proba(X), atol=1e-5)
     assert counts["mm"] + counts["addmm"] + counts["baddbmm"]
-    assert model.score(*there(X, y)) == model.score(X, y)
+    assert model.score(*there(*data)) == model.score(*data)
     assert model.partial_fit(*there(X, y)).score(X, y) > 0.5
 
 
@@ -164,9 +164,9 @@ def test_a_search(model):
         BatchedGridSearchCV(
             model.set_params(device=d), grid, scoring="neg_log_loss", cv=2, error_score="raise"
         )
-        .fit(X, y)
+        .fit(*data)
         .cv_results_["mean_test_score"]
-        for d in ("cpu", DEVICE)
+        for d, data in (("cpu", (X, y)), (DEVICE, there(X, y)))
     )
     assert_allclose(device, cpu, atol=1e-3)
 

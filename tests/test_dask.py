@@ -134,6 +134,20 @@ def test_after_a_shuffle_rows_match_or_are_refused(client, shuffle, method):
                     call(lazy[features], y)
 
 
+def test_other_operations_that_move_rows(client):
+    table, model = table_of(), LogisticRegression()
+    lookup = dd.from_pandas(pd.DataFrame({"key": range(97)}), npartitions=2)
+    whole, parts = (dd.from_pandas(table, npartitions=n) for n in (1, 4))
+    for lazy in (
+        whole.sort_values("key"),
+        whole.set_index("key"),
+        parts.merge(lookup, broadcast=True),
+    ):
+        assert model.fit(lazy[list("abc")], lazy["y"]).score(table[list("abc")], table["y"]) > 0.7
+        with pytest.raises(ValueError, match="same shuffle"):
+            model.fit(lazy[list("abc")], table["y"].to_numpy())
+
+
 def test_a_local_series_beside_a_frame_that_dask_has_sorted(client):
     table = table_of().sample(frac=1, random_state=0)
     X, y = table[list("abc")], table["y"]

@@ -22,7 +22,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="forks, or reads /
 @on_linux
 def test_forked_workers_and_an_address_space_limit():
     script = """
-import multiprocessing, resource, joblib, pytest
+import multiprocessing, pickle, resource, joblib, pytest
 from tests.helpers import *
 from sktorch_tab import BatchedGridSearchCV
 
@@ -36,7 +36,11 @@ def serve():
     for model, proba in zip(models, expected):
         np.testing.assert_allclose(model.predict_proba(X), proba, atol=1e-5)
         np.testing.assert_allclose(clone(model).fit(X, y).predict_proba(X), proba, atol=1e-3)
-    assert torch.get_num_threads() == 2
+        pickle.dumps(model)
+        model.predict(torch.tensor(X).bfloat16())
+
+# MKL's batched LU failed on a layer of this width, once the threads had been set.
+MLPClassifier(max_iter=1).fit(*linear_data(3000, 60))
 
 worker = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
 worker.start()
@@ -98,3 +102,10 @@ def test_a_large_sparse_matrix_is_read_in_place(index_type, rng):
     tracemalloc.stop()
     assert peak < 0.4 * (X.data.nbytes + X.indices.nbytes)
     assert model.score(X, y) > 0.8
+
+
+def test_sparse_indices_that_are_a_strided_view(rng):
+    X = sp.random_array((8000, 1100), density=0.02, format="csr", rng=rng)
+    y = X @ rng.normal(size=1100) > 0
+    strided = sp.csr_array((X.data, np.c_[X.indices, X.indices][:, 0], X.indptr), X.shape)
+    assert_allclose(*(LogisticRegression(max_iter=30).fit(x, y).coef_ for x in (strided, X)))

@@ -7,11 +7,14 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.base import tokenize
 
 from .matrix import comes_from, to_numpy
 
 # The names of the tasks that stand for one shuffle of a DataFrame, by each of Dask's methods.
 _SHUFFLE = re.compile(r"(?:diskshuffle|taskshuffle|simpleshuffle|shuffle-barrier)-[0-9a-f]+")
+# Operations on a DataFrame that may also move rows without such a task.
+_REORDERS = re.compile("Shuffle|Sort|SetIndex|Merge|Join|DropDuplicates")
 _REMEDY = "Take X, y and sample_weight from one Dask DataFrame, after calling persist() on it."
 
 
@@ -26,7 +29,11 @@ class Partitions(NamedTuple):
             return [values] * len(self.pieces)
         is_lazy = comes_from(values, "dask")
         pieces = self._cut_lazy(values) if is_lazy else []
-        if _shuffles(pieces) != _shuffles(self.pieces):
+        is_frame = self.header is not None and not isinstance(values, da.Array)
+        are_apart = is_frame and _reorderings(self.X) != (
+            _reorderings(values) if is_lazy else set()
+        )
+        if are_apart or _shuffles(pieces) != _shuffles(self.pieces):
             raise ValueError(
                 f"X and {name} have not been through the same shuffle (set_index, sort_values, "
                 f"merge and the like), so their rows may be in different orders. {_REMEDY}"
@@ -96,6 +103,11 @@ def _shuffles(pieces: list[Any]) -> set[str]:
     graphs = (piece.__dask_graph__() for piece in pieces[:1])
     names = {key[0] if isinstance(key, tuple) else key for graph in graphs for key in graph}
     return {found for name in names for found in _SHUFFLE.findall(str(name))}
+
+
+def _reorderings(frame: Any) -> set[str]:
+    steps = frame.expr.walk()
+    return {tokenize(step) for step in steps if _REORDERS.search(type(step).__name__)}
 
 
 def _require_same_order(index: pd.Index, values: Any, name: str) -> None:

@@ -104,6 +104,13 @@ def _view(values: np.ndarray) -> Tensor:
     return torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
 
 
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`Tensor.take`, which MPS lacks."""
+    if values.is_cpu:
+        return values.take(index)
+    return values.reshape(-1).index_select(0, index.reshape(-1)).view(index.shape)
+
+
 def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
     """Tensors of one type as arrays, for one wait of the host."""
     if tensors[0].is_cpu:

@@ -127,7 +127,9 @@ def to_numpy(X: Any) -> np.ndarray:
     """A dense host array of a matrix, or of a small part of one."""
     if sp.issparse(X):
         return X.toarray()
-    return X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else np.asarray(X)
+    if not isinstance(X, torch.Tensor):
+        return np.asarray(X)
+    return (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
 
 
 def codes_in(X: Matrix, column: int) -> np.ndarray:

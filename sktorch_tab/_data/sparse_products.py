@@ -70,6 +70,6 @@ def _to_torch(X: sp.csr_array, device: torch.device) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         bounds, columns, values = (
-            to_tensor(each, device) for each in (X.indptr, X.indices, X.data)
+            to_tensor(each, device).contiguous() for each in (X.indptr, X.indices, X.data)
         )
         return torch.sparse_csr_tensor(bounds, columns, values, X.shape, check_invariants=False)

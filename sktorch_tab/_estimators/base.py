@@ -189,7 +189,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         whole = labels.dtype.kind in "iub" and predicted.dtype.kind in "iub"
         if whole and labels.shape == predicted.shape == (len(labels),) and sample_weight is None:
             return float(np.mean(predicted == labels))
-        return accuracy_score(labels, predicted, sample_weight=sample_weight)
+        weights = None if sample_weight is None else to_numpy(sample_weight)
+        return accuracy_score(labels, predicted, sample_weight=weights)
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_format_version": FORMAT_VERSION}

@@ -16,6 +16,7 @@ from scipy.special import expit, log_expit
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus, threshold
 
+from .._data.device import take
 from .._data.targets import Targets
 
 # A row that is being separated needs nearly all of its probability taken. Taking the rest too would
@@ -211,22 +212,22 @@ class MultinomialLoss(Loss):
         return codes * codes.shape[1] + torch.arange(codes.shape[1], device=codes.device)
 
     def evaluate(self, logits: Tensor, target: Tensor, floor: float) -> tuple[Tensor, Tensor]:
-        own_lead = logits.sub_(logits.amax(0)).take(target)
+        own_lead = take(logits.sub_(logits.amax(0)), target)
         odds = threshold(logits.clamp_(min=math.log(floor) - 1).exp_(), floor, 0, inplace=True)
         # The sum over the other classes keeps its digits, where 1 - p would not.
-        own = odds.take(target)
+        own = take(odds, target)
         wrong = odds.view(-1).index_fill_(0, target[0], 0).view_as(odds).sum(0, keepdim=True)
         values = (own - 1).add_(wrong).log1p_().sub_(own_lead)
         odds.view(-1).scatter_(0, target[0], -wrong[0])
         return values, odds.div_(own.add_(wrong))
 
     def proba(self, residuals: Tensor, target: Tensor) -> Tensor:
-        own = residuals.take(target).add_(1).clamp_(min=0)
+        own = take(residuals, target).add_(1).clamp_(min=0)
         return residuals.view(-1).scatter(0, target[0], own[0]).view_as(residuals)
 
     def curvature(self, proba: Tensor, target: Tensor, change: Tensor) -> Tensor:
         # Measured from the row's own class, the two terms do not cancel when that is certain.
-        scaled = change.sub_(change.take(target)).mul_(proba)
+        scaled = change.sub_(take(change, target)).mul_(proba)
         return scaled.addcmul_(proba, scaled.sum(-2, keepdim=True), value=-1)
 
     def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,10 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
+from torch import Tensor
 from tqdm.auto import tqdm
 
+from .._data.matrix import to_numpy
 from .._estimators.parameters import BOOLEAN, Rule, check_parameters, instance, one_of
 from .folds import SearchData
 from .results import metric_names, report_failures, tabulate
@@ -86,6 +88,9 @@ class BatchedGridSearchCV(GridSearchCV):
         self
         """
         check_parameters(self, _RULES)
+        # Splitters and scorers need labels and weights on the host.
+        y, *values = (to_numpy(v) if isinstance(v, Tensor) else v for v in (y, *params.values()))
+        params = dict(zip(params, values))
         candidates = list(ParameterGrid(self.param_grid))
         settings = group_candidates(self.estimator, candidates)
         shares = any(sharing for setting in settings for sharing, _ in setting.groups)

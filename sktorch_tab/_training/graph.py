@@ -51,7 +51,9 @@ class GraphedStep:
         with _CAPTURING, torch.cuda.stream(_capture_stream(self.device)):
             earlier = _FINISHED[self.device].pop() if _FINISHED[self.device] else None
             pool = earlier.pool() if earlier else None
-            graph.capture_begin(pool, capture_error_mode="thread_local")
+            # The generator's state for graphs may be made now, and outlive this mode.
+            with torch.inference_mode(False):
+                graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 output = step(*self.inputs)
             finally:

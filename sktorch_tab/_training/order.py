@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.device import to_tensor
+from .._data.device import take, to_tensor
 from .._data.matrix import index_type
 from .plan import Split
 
@@ -72,11 +72,11 @@ class RowOrder:
         steps = torch.addcmul(shuffle.start, shuffle.stride, places) if shuffle else places
         entries = (steps % self.lengths).add_(self.offsets)
         if shuffle:
-            entries = shuffle.permutations.take(entries) + self.offsets
+            entries = take(shuffle.permutations, entries) + self.offsets
         weights = (places < self.lengths) * self.share
         if self.weights is not None:
-            weights *= self.weights.take(entries)
-        return self.rows.take(entries).long(), weights
+            weights *= take(self.weights, entries)
+        return take(self.rows, entries).long(), weights
 
 
 def _walk(n_rows: int, rng: np.random.Generator) -> tuple[int, int]:

@@ -65,7 +65,11 @@ class Whitening:
             damped = moment / moment.diagonal(0, 1, 2).mean(1).add_(1e-30)[:, None, None]
             damped.diagonal(0, 1, 2).add_(DAMPING)
             # A member that has diverged must not stop the others, so failures are not raised.
-            self.inverses[depth].copy_(torch.linalg.inv_ex(damped).inverse)
+            # MKL's batched LU, which `inv` would use, crashes after `torch.set_num_threads`.
+            factor = torch.linalg.cholesky_ex(damped).L
+            identity = torch.diag_embed(torch.ones_like(factor[0, 0]))
+            root = torch.linalg.solve_triangular(factor, identity, upper=False)
+            torch.bmm(root.mT, root, out=self.inverses[depth])
 
     def apply(self) -> None:
         """Turn Adam's direction into this one, in place."""
