@@ -120,5 +120,10 @@ def test_format_1_of_plain_numbers():
     assert model.partial_fit(X, y).score(X, y) > 0.6
 
 
+def test_format_2_of_modules_and_multilabel_targets():
+    for model, expected in pickle.loads((STORED / "modules.pkl").read_bytes()):
+        assert_allclose(model.predict_proba(wine(raw=True)[0]), expected, atol=1e-6)
+
+
 def test_the_current_format_has_stored_models():
     assert len(list(STORED.glob(f"format_{base.FORMAT_VERSION}/*.pkl"))) == 5

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import torch
+
 from .._data.memory import is_out_of_memory, usable_memory
 from .._data.modes import own_torch_modes
 from .net import train
@@ -15,6 +17,8 @@ from .stacked import can_stack
 T = TypeVar("T")
 # Beyond about the last-level cache, more models at once make each one slower.
 CPU_GROUP_BYTES = 2**25
+# Multiplications in a step, for each thread. Beyond it, vmap's copies outweigh its savings.
+MAX_STACKED_WORK = 1.5e6
 # The fold, the setting, the model or why there is none, and its seconds.
 Trained = tuple[int, int, Outcome | Exception, float]
 
@@ -62,15 +66,21 @@ def _layout(fold: Fold, plan: Plan) -> tuple[Any, ...]:
 def _capacity(fold: Fold, plan: Plan) -> int:
     """How many models of this size to train at once."""
     network = fold.network
-    if fold.user:
-        with own_torch_modes():
-            if not can_stack(fold, plan):
-                return 1
+    if fold.user and not _gains_from_vmap(fold, plan):
+        return 1
     # Neighbouring members of ours share their input, so it is left out.
     cells = network.row_cells - (0 if fold.user or network.embedding else network.scaler.width)
     size = Footprint(network.n_members, network.n_parameters, cells)
     room = usable_memory(plan.device) / 8 if plan.device.type == "cuda" else CPU_GROUP_BYTES
     return max(1, int(room / size.n_bytes(_batches(fold, plan)[0])))
+
+
+def _gains_from_vmap(fold: Fold, plan: Plan) -> bool:
+    work = fold.network.n_parameters * _batches(fold, plan)[0]
+    if plan.device.type == "cpu" and work > MAX_STACKED_WORK * torch.get_num_threads():
+        return False
+    with own_torch_modes():
+        return can_stack(fold, plan)
 
 
 def split_evenly(items: Sequence[T], n_parts: int) -> list[Sequence[T]]:
