@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from torch import nn
 
@@ -62,12 +63,15 @@ def _contenders(device):
 
 def fits(device="cpu"):
     """skorch gets its better thread count. Ours runs at its defaults."""
-    table = Table(f"One module on {device}", "Data", "Module", "Ours, s", "skorch, s", "Ratio")
+    ratios = "Ratio", "Over skorch with unfused Adam"
+    table = Table(f"One module on {device}", "Data", "Module", "Ours, s", "skorch, s", *ratios)
     for labels, ours, skorch, X, y in _contenders(device):
-        ours, peer = partial(ours.fit, X, y), partial(skorch.fit, X, y)
-        seconds, *peers = race(ours, peer, partial(on_one_thread, peer), budget=0)
-        table.add(*labels, seconds, min(peers), min(peers) / seconds)
-    table.summarize("Ratio")
+        unfused = clone(skorch).set_params(optimizer__fused=None)
+        ours, *peers = (partial(model.fit, X, y) for model in (ours, skorch, unfused))
+        seconds, *others = race(ours, *peers, *(partial(on_one_thread, p) for p in peers), budget=0)
+        best = np.minimum(others[:2], others[2:])
+        table.add(*labels, seconds, best[0], *best / seconds)
+    table.summarize(*ratios)
 
 
 def grids(device="cpu"):
