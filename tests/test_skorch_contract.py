@@ -31,7 +31,10 @@ def test_a_checkpoint_trained_on_new_rows_is_as_good_as_its_history(kind, levels
     options |= {"n_estimators": 1} if kind == "mlp" else {}
     make(kind, callbacks=[saved], **options).fit(*waves(rng, 0, levels))
     model = make(kind, callbacks=[LoadInitState(saved)], **options)
-    model.fit(*waves(rng, 1, levels), X_val=X_val, y_val=y_val)
+    model.fit(*(data := waves(rng, 1, levels)), X_val=X_val, y_val=y_val)
+    if kind == "mlp":
+        afresh = make(kind, **options).fit(*data)
+        assert torch.equal(model.module_.scaler.rates, afresh.module_.scaler.rates)
     losses = [row["valid_loss"] for row in model.history_[-4:]]
     expected = losses[-1] if kind == "gradient" else min(losses)
     assert log_loss(y_val, model.predict_proba(X_val)) == pytest.approx(expected, abs=1e-5)
