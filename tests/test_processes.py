@@ -25,6 +25,7 @@ def test_forked_workers_and_an_address_space_limit():
 import multiprocessing, pickle, resource, joblib, pytest
 from tests.helpers import *
 from sktorch_tab import BatchedGridSearchCV
+from sktorch_tab._columns import copies
 
 torch.set_num_threads(2)
 X, y = linear_data(9000, 40)
@@ -46,6 +47,16 @@ worker = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
 worker.start()
 worker.join(60)
 assert worker.exitcode == 0
+
+def private_bytes():
+    [line] = [line for line in open("/proc/self/status") if line.startswith("RssAnon")]
+    return 1000 * int(line.split()[1])
+
+# Hashing must not fragment the heap.
+many = np.broadcast_to(X[0], (2_000_000, 40))
+before = private_bytes()
+hashes = copies._hash_rows(many)
+assert private_bytes() - before < many.nbytes / 8
 
 with joblib.parallel_config("multiprocessing"):
     search = BatchedGridSearchCV(models[2], {"lr": [0.01, 0.1]}, n_jobs=2, cv=2)

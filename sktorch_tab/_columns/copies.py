@@ -87,12 +87,11 @@ def _scramble(bits: Tensor, odd: Tensor | int = GOLDEN_RATIO) -> Tensor:
 def _hash_rows(X: Matrix) -> np.ndarray:
     """Sums of the cells' hashes, which are the same for sparse rows as for dense ones."""
     factors = _scramble(torch.arange(1, X.shape[1] + 1, device="cpu")) | 1
-    return np.concatenate(
-        [
-            _hash_block(X[rows], factors)
-            for rows in row_slices(X, cells=at_once(2**17, device_of(X)))
-        ]
-    )
+    # Small results that outlive their block would fragment the heap, by twice the size of X.
+    hashes = np.empty(X.shape[0], np.int64)
+    for rows in row_slices(X, cells=at_once(2**17, device_of(X))):
+        hashes[rows] = _hash_block(X[rows], factors)
+    return hashes
 
 
 def _hash_block(X: Matrix, factors: Tensor) -> np.ndarray:

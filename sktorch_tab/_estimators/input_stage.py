@@ -1,6 +1,7 @@
 """A network's scaler, as the first rows set it and later ones extend it."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -124,7 +125,9 @@ def _count_cells(X: Matrix) -> np.ndarray:
         masks = np.isnan(X.data), X.data != 0
         return np.array([np.bincount(X.indices[mask], minlength=X.shape[1]) for mask in masks])
     blocks = (to_numpy(X[rows]) for rows in row_slices(X))
-    return np.sum([[np.isnan(each).sum(0), (each != 0).sum(0)] for each in blocks], axis=0)
+    return reduce(
+        np.add, (np.array([np.isnan(each).sum(0), (each != 0).sum(0)]) for each in blocks)
+    )
 
 
 def _with_categories(
