@@ -91,9 +91,13 @@ def moved(module: nn.Module, device: torch.device) -> nn.Module:
     ties = [(name, first) for name, each in named if (first := first_names[id(each)]) != name]
     module.to(device)
     for name, first in ties:
-        path, _, last = name.rpartition(".")
-        setattr(module.get_submodule(path), last, module.get_parameter(first))
+        set_tensor(module, name, module.get_parameter(first))
     return module
+
+
+def set_tensor(module: nn.Module, dotted_name: str, tensor: Tensor) -> None:
+    path, _, name = dotted_name.rpartition(".")
+    setattr(module.get_submodule(path), name, tensor)
 
 
 def plain_data(module: nn.Module) -> dict[tuple[str, str], Any]:
@@ -124,8 +128,7 @@ def set_buffers(module: nn.Module, buffers: dict[str, Tensor]) -> None:
         if name in present and not is_lazy(present[name]) and present[name].shape == values.shape:
             present[name].copy_(values)
         else:
-            path, _, last = name.rpartition(".")
-            setattr(module.get_submodule(path), last, values)
+            set_tensor(module, name, values)
 
 
 def _are_twins(first: nn.Module, second: nn.Module) -> bool:

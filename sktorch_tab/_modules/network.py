@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from .._data.device import to_tensor
 from .._data.matrix import Matrix, to_numpy
 from .._problem.loss import Loss, loss_of_logits
+from .blueprint import set_tensor
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
 from .scaler import Scaler, cells_left_out, stays_sparse
 
@@ -181,8 +182,7 @@ class Network(nn.Module):
         twin = type(self).__new__(type(self))
         Network.__init__(twin, (scaler or self.scaler).beside(flat.device), 0, self.layout)
         for name, view in zip(dict(twin.named_parameters()), twin.unflatten(flat)):
-            path, _, last = name.rpartition(".")
-            setattr(twin.get_submodule(path), last, nn.Parameter(view))
+            set_tensor(twin, name, nn.Parameter(view))
         if twin.embedding:
             twin.embedding.slope, twin.embedding.offset = (
                 to_tensor(each, flat.device, flat.dtype) for each in ramps or self.ramps

@@ -14,14 +14,15 @@ from .blueprint import Recipe, copy_module, plain_data, set_buffers, tensors_of
 
 def store_module(module: nn.Module, recipe: Recipe | None) -> dict[str, Any]:
     """A class is built again on loading. A function only if need be, as it may read files."""
-    if recipe and isinstance(getattr(recipe.factory, "func", recipe.factory), type):
+    if recipe is None:
+        return store_whole(module)
+    if isinstance(getattr(recipe.factory, "func", recipe.factory), type):
         return store_built(module, recipe)
     whole = store_whole(module)
     try:
-        pickle.dumps(whole["skeleton"] if recipe else None)
+        pickle.dumps(whole["skeleton"])
     # Lambdas and parametrized layers each refuse in their own way.
     except (AttributeError, pickle.PicklingError, RuntimeError):
-        assert recipe
         return store_built(module, recipe)
     return whole
 

@@ -100,8 +100,8 @@ def _trial(members: Any) -> list[Tensor]:
     height = loss.n_logits if loss.is_multilabel else 1
     target = loss.indicators(torch.arange(n_rows, device=x.device).expand(1, 1, height, -1) % 2)
     batch = (x, target, x.new_full((1, 1, 1, n_rows), 1 / n_rows), [n_rows], 0)
-    known = [key for key, value in plain_data(members.module).items() if value is not None]
-    before = data_hash([plain_data(members.module)[key] for key in known])
+    known = {key: value for key, value in plain_data(members.module).items() if value is not None}
+    before = data_hash(list(known.values()))
     results = [members.backpropagate(*batch)[-1], members.optimizer.grad[-1]]
     results.append(members.predict(*batch)[-1])
     if isinstance(members, StackedModules):
