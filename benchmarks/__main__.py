@@ -9,7 +9,7 @@ BENCHMARKS = {
         "embeddings", "bounds", "cv", "cv_l1", "trained",
     ],
     "campaign": ["proofs"],
-    "raw_frames": ["accuracy", "small", "large", "prediction"],
+    "raw_frames": ["unseen", "accuracy", "small", "large", "prediction"],
     "mlp": ["tiny", "training", "importances"],
     "module": ["fits", "grids"],
     "explain": ["contributions"],

@@ -1,6 +1,7 @@
-"""Public data sets from the folder in SKTORCH_TAB_DATA, and synthetic ones."""
+"""Public data sets, from the folder in SKTORCH_TAB_DATA or from their sources; synthetic ones."""
 
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -14,18 +15,54 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from .sources import SOURCES
 
-def folder():
-    return Path(os.environ["SKTORCH_TAB_DATA"])
+MIDDLE = [
+    "adult", "bank_marketing", "california_housing", "covertype_15k", "credit_default",
+    "eeg_eye_state", "electricity", "hotel_bookings", "htru2", "hypothyroid", "letter",
+    "online_shoppers", "optdigits", "phoneme", "segment", "spambase", "telco_churn", "wine_quality",
+]  # fmt: skip
+SMALL = [
+    "alzheimers", "attrition", "australian", "bands", "bupa", "contraceptive", "ionosphere",
+    "labour", "movement_libras", "orange_juice", "pima", "plebiscite", "vehicle",
+]  # fmt: skip
+LARGE = ["chemistry_grades", "flights", "lecture_ratings"]
+TIMING = ["a9a", "hiva", "reuters_grain", "shuttle", "skin_segmentation", "sms_spam"]
+MAX_MIDDLE_ROWS = 20_000
 
 
-def names(group):
-    return sorted(path.stem for path in folder().glob(f"{group}/*.parquet"))
+def _file(name):
+    folder = os.environ.get("SKTORCH_TAB_DATA")
+    return folder and next(Path(folder).glob(f"*/{name}.parquet"), None)
+
+
+def available(names):
+    """Without the public sets that no library fetches, unless the folder has them."""
+    for name in names:
+        public = name.split()[0]
+        if public in MIDDLE + SMALL + TIMING and public not in SOURCES and not _file(public):
+            print(f"Skipping {name}, which needs the data folder.", file=sys.stderr)
+        else:
+            yield name
+
+
+@cache
+def _table(name):
+    if path := _file(name):
+        return pd.read_parquet(path)
+    table = SOURCES[name]()
+    # The folder's splits have these sizes, but other rows.
+    n_used = len(table) if name in LARGE else min(len(table), MAX_MIDDLE_ROWS)
+    n_train = int(n_used * (0.8 if name in LARGE else 0.7))
+    place = np.random.default_rng(0).permutation(len(table))
+    return table.assign(
+        split=np.select([place < n_train, place < n_used], ["train", "test"], "unused")
+    )
 
 
 def frame(name, *splits):
     """The raw features and the labels of a data set, or of its 'train' or 'test' rows."""
-    table = pd.read_parquet(next(folder().glob(f"*/{name}.parquet")))
+    table = _table(name)
     table = table[table["split"].isin(splits)] if splits else table
     return table.drop(columns=["target", "split"], errors="ignore"), table["target"].to_numpy()
 

@@ -24,7 +24,7 @@ def contributions(names=("phoneme", "htru2", "eeg_eye_state", "credit_default", 
         "Of the columns' mean sizes",
     )
     table = Table("contribution_table", "Data", "Columns", *columns)
-    for name in names:
+    for name in datasets.available(names):
         X, y = datasets.dense(name)
         model = MLPClassifier(random_state=0).fit(X, y)
         rows, background = np.split(np.random.default_rng(0).choice(X, 120, replace=False), [20])

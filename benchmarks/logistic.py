@@ -74,7 +74,7 @@ def compare(title, problems):
 
 
 def _dense(names, convert=np.asarray, l1_ratio=0.0):
-    for name in names:
+    for name in datasets.available(names):
         X, y = datasets.dense(name)
         yield name, Problem(convert(X), y, l1_ratio)
 
@@ -96,12 +96,17 @@ def l1(names=L1_SETS):
     compare("Dense elastic net, l1_ratio=0.5", _dense(names, l1_ratio=0.5))
 
 
+def _sparse(names, l1_ratio=0.0):
+    for name in datasets.available(names):
+        yield name, Problem(*datasets.sparse(name), l1_ratio)
+
+
 def sparse(names=("sms_spam", "reuters_grain", "a9a")):
-    compare("Sparse L2", ((name, Problem(*datasets.sparse(name))) for name in names))
+    compare("Sparse L2", _sparse(names))
 
 
 def _wide(names, l1_ratio=0.0):
-    for name in names:
+    for name in datasets.available(names):
         C = (SPARSE_L1_SETS | WIDE_L1_SETS).get(name, 1) if l1_ratio else 1
         yield f"{name}, C={C}" if l1_ratio else name, Problem(*wide_data.load(name), l1_ratio, C)
 
@@ -125,7 +130,7 @@ def embeddings(names=EMBEDDING_SETS):
 
 def _bounded(names, l1_ratio):
     """A quarter of the coefficients have a sign, a tenth a box. One is fixed, and two exempt."""
-    for name in names:
+    for name in datasets.available(names):
         X, y = datasets.dense(name)
         rng, n_columns = np.random.default_rng(0), X.shape[1]
         kinds = [(-np.inf, np.inf), (0, np.inf), (-0.1, 0.1)]
@@ -145,15 +150,10 @@ def bounds(names=BOUNDED_SETS):
     compare("Bounds and penalty factors, l1_ratio=0.5", _bounded(names, 0.5))
 
 
-def trained(names=None):
+def trained(names=(*datasets.MIDDLE, *datasets.SMALL)):
     """Gradient training at its defaults, and at the same rate given by name, which stays plain."""
     solvers = {"adam": 0.03, "sgd": 0.05}
     table = Table("Gradient training above the optimum", "Solver", "Sets", "Over 1%", "Worst, %")
-    names = names or [
-        path.stem
-        for f in ("accuracy", "small")
-        for path in sorted(datasets.folder().glob(f"{f}/*.parquet"))
-    ]
     problems = [problem for _, problem in _dense(names)]
     optima = [p.objective(LogisticRegression().fit(p.X, p.y)) for p in problems]
     for solver, rate in solvers.items():
@@ -197,5 +197,5 @@ def cv(names=CV_SETS):
 
 
 def cv_l1(names=CV_L1_SETS):
-    text = [("sms_spam", Problem(*datasets.sparse("sms_spam"), 1.0))] * (names == CV_L1_SETS)
+    text = _sparse(["sms_spam"] if names == CV_L1_SETS else [], l1_ratio=1.0)
     _compare_cv("LogisticRegressionCV, L1", chain(_dense(names, l1_ratio=1.0), text))

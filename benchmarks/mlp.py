@@ -55,7 +55,7 @@ def tiny():
 
 def importances(names=("phoneme", "spambase", "adult", "optdigits")):
     table = Table("Time spent on feature_importances_", "Data", "Share of the fit, %")
-    for name in names:
+    for name in datasets.available(names):
         with patch.object(estimator, "column_effects", side_effect=estimator.column_effects) as spy:
             fit = best_time(partial(MLPClassifier().fit, *datasets.frame(name, "train")), budget=0)
         network, *rest = spy.call_args.args

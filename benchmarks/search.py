@@ -85,7 +85,7 @@ def path(names=("1000x24", "spambase", "wine_quality", "credit_default", "adult"
     ]
     table = Table("20 values of C", "Data", *columns)
     grid = {"C": np.logspace(-4, 3, 20)}
-    for name in names:
+    for name in datasets.available(names):
         X, y = datasets.dense(name)
         batched = search_time(BatchedGridSearchCV, LogisticRegression(), grid, X, y)
         ordinary = search_time(GridSearchCV, LogisticRegression(), grid, X, y)
