@@ -12,7 +12,7 @@ BENCHMARKS = {
     "raw_frames": ["unseen", "accuracy", "small", "large", "prediction"],
     "mlp": ["tiny", "training", "importances"],
     "module": ["fits", "grids"],
-    "explain": ["contributions"],
+    "explain": ["contributions", "tables"],
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],

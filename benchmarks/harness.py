@@ -36,6 +36,12 @@ def race(*calls, rounds=3, **options):
     return np.min(times, axis=0).tolist()
 
 
+def speedup(ours, theirs):
+    """Their time over ours, for calls that may be very short."""
+    seconds = race(ours, theirs, rounds=2, budget=0.05, most=200)
+    return seconds[1] / seconds[0]
+
+
 def on_one_thread(call):
     with threadpool_limits(1):
         call()

@@ -47,16 +47,21 @@ CASES = [
 ]
 
 
-def _contenders(device):
+def contenders(module, hidden, n_features, n_classes, batch_size, n_epochs, device="cpu"):
+    ours = ModuleClassifier(
+        module, module_params={"hidden": hidden}, solver="adam", lr=0.001, weight_decay=0,
+        batch_size=batch_size, max_iter=n_epochs, early_stopping=False,
+        lr_schedule="constant", device=device, random_state=0,
+    )  # fmt: skip
+    sizes = {"n_features": n_features, "n_classes": n_classes, "hidden": hidden}
+    return ours, skorch_net(module, batch_size, n_epochs, device, **sizes)
+
+
+def _cases(device):
     for name, module, hidden, batch_size, n_epochs in CASES:
         X, y = datasets.dense(name)
-        ours = ModuleClassifier(
-            module, module_params={"hidden": hidden}, solver="adam", lr=0.001, weight_decay=0,
-            batch_size=batch_size, max_iter=n_epochs, early_stopping=False,
-            lr_schedule="constant", device=device, random_state=0,
-        )  # fmt: skip
-        sizes = {"n_features": X.shape[1], "n_classes": y.max() + 1, "hidden": hidden}
-        skorch = skorch_net(module, batch_size, n_epochs, device, **sizes)
+        sizes = X.shape[1], y.max() + 1, batch_size, n_epochs
+        ours, skorch = contenders(module, hidden, *sizes, device)
         label = f"{module.__name__} {'-'.join(map(str, hidden))}" if hidden else "Linear"
         yield (name, label), ours, skorch, X.astype(np.float32), y
 
@@ -65,7 +70,7 @@ def fits(device="cpu"):
     """skorch gets its better thread count. Ours runs at its defaults."""
     ratios = "Ratio", "Over skorch with unfused Adam"
     table = Table(f"One module on {device}", "Data", "Module", "Ours, s", "skorch, s", *ratios)
-    for labels, ours, skorch, X, y in _contenders(device):
+    for labels, ours, skorch, X, y in _cases(device):
         unfused = clone(skorch).set_params(optimizer__fused=None)
         ours, *peers = (partial(model.fit, X, y) for model in (ours, skorch, unfused))
         seconds, *others = race(ours, *peers, *(partial(on_one_thread, p) for p in peers), budget=0)
@@ -79,7 +84,7 @@ def grids(device="cpu"):
     title = f"3 x 3 values of lr and weight_decay on five folds, on {device}"
     table = Table(title, "Data", "Module", "Ours, s", "skorch, s", "Ratio")
     rates, decays = [0.001, 0.003, 0.01], [1e-5, 1e-4, 1e-3]
-    for labels, ours, skorch, X, y in _contenders(device):
+    for labels, ours, skorch, X, y in _cases(device):
         seconds = search_time(
             BatchedGridSearchCV, ours, {"lr": rates, "weight_decay": decays}, X, y
         )
