@@ -18,7 +18,8 @@ from torch import nn
 from sktorch_tab import LogisticRegression, MLPClassifier
 from sktorch_tab._data.targets import read_targets
 from sktorch_tab._modules.layers import ACTIVATIONS, SparseBatch
-from sktorch_tab._modules.network import Layout, Network
+from sktorch_tab._modules.layout import Layout
+from sktorch_tab._modules.network import Network
 from sktorch_tab._modules.scaler import Scaler
 from sktorch_tab._training import feed, job, whitening
 from sktorch_tab._training.dropout import DropoutMasks
@@ -36,7 +37,9 @@ def test_written_out_gradients_match_autograd(activation, n_sources, first_layer
     scaler = Scaler(False, numeric=np.arange(5), center=np.zeros(5), scale=np.ones(5))
     is_embedded = "embedded" in first_layer
     embedding = [2, 4, 3] if is_embedded else None
-    network = Network(scaler, n_sources, Layout([7, 6, 3], activation, embedding, is_embedded))
+    network = Network.of_zeros(
+        scaler, Layout([7, 6, 3], activation, embedding, is_embedded), n_sources
+    )
     if network.embedding:
         network.embedding.place_ramps(np.sort(rng.normal(size=(n_sources, 2, 4, 2))))
     network = network.with_weights(torch.from_numpy(rng.normal(size=(4, network.n_parameters))))
@@ -55,7 +58,7 @@ def test_written_out_gradients_match_autograd(activation, n_sources, first_layer
 
 def test_whitening_solves_with_the_weighted_moments_of_the_input(rng):
     scaler = Scaler(False, numeric=np.arange(5), center=np.zeros(5), scale=np.ones(5))
-    network = Network(scaler, 1, Layout([3, 1], is_gated=True))
+    network = Network.of_zeros(scaler, Layout([3, 1], is_gated=True), 1)
     momentum = torch.from_numpy(rng.normal(size=(1, network.n_parameters)))
     direction, x, weights = momentum.clone(), rng.normal(size=(5, 40)) + 2, rng.random(40)
     step = whitening.Whitening(network.double(), momentum, direction)

@@ -56,13 +56,14 @@ def prepare(
     state = replace(state.with_moments(moments, rows, merge=partial), _fit_weight_=fit_weight)
 
     center, scale = state.moments.standardization(model.fit_intercept)
-    network = LinearNetwork(center, scale, n_logits)
     coef, intercept = state.coefficients or (np.zeros((n_logits, X.shape[1])), base_rates(targets))
     # The start is within the bounds, and the intercept makes up for that on the mean row.
     terms = read_column_terms(model, state)
     within = coef.clip(terms.low, terms.high)
     intercept = intercept - ((within - coef) * state.moments.mean).sum(1)
-    network.load_state_dict({"weight": within, "bias": intercept * model.fit_intercept})
+    network = LinearNetwork.on_scaled_columns(
+        center, scale, within, intercept * model.fit_intercept
+    )
     splits = split_rows(model, Samples(X, targets), valid, plan, 1, VALIDATION_FRACTION)
     fold = make_fold(state, network, splits, plan, partial)
     fold = settled(fold, plan) if follows_fit else fold

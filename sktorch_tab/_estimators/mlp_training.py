@@ -1,13 +1,12 @@
 """What the MLP asks of gradient training, and what it keeps of the result."""
 
-import math
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from .._modules.network import Layout, Network
+from .._modules.layout import Layout
+from .._modules.network import Network
 from .._problem.loss import loss_of
 from .._training.optimizer import spread_moments
 from .._training.plan import Footprint, Outcome, Setting
@@ -47,7 +46,8 @@ def prepare(
     if solver == "auto":
         # Whitening needs more batches than a chunk may have.
         solver = "whitened" if is_embedded and not partial else "adamw"
-    size = _footprint(model.n_estimators, stage.scaler.width, layout)
+    width = stage.scaler.width
+    size = Footprint(model.n_estimators, layout.n_parameters(width), layout.row_cells(width))
     plan, train, held_out = plan_and_split(
         model, state, (data, valid), size, solver, partial, n_models
     )
@@ -56,7 +56,7 @@ def prepare(
         network, spread = previous.with_scaler(stage.scaler)
         state = replace(state, _optimizer_=spread_moments(state._optimizer_, spread))
     else:
-        network = Network(stage.scaler, model.n_estimators, layout)
+        network = Network.of_zeros(stage.scaler, layout, model.n_estimators)
         recipe.initialize(network, data, train.rows, stage.state._unscaled_, plan.seed)
     splits = cross_fitted(train, data, stage.earlier), held_out
     fold = make_fold(state, network, splits, plan, partial)
@@ -80,13 +80,6 @@ def _require_same_shape(model: Any, network: Network, widths: list[int]) -> None
             "hidden_layer_sizes, activation, n_estimators and embedding cannot change while "
             "training continues. Call fit with warm_start=False to start afresh."
         )
-
-
-def _footprint(n_members: int, n_features: int, layout: Layout) -> Footprint:
-    n_columns, n_ramps, n_functions = layout.embedding or (0, 0, 0)
-    sizes = [n_features + n_columns * n_functions, *layout.widths]
-    n_parameters = sum(math.prod(pair) for pair in pairwise(sizes))
-    return Footprint(n_members, n_parameters, sum(sizes) + n_columns * n_ramps)
 
 
 def setting(model: Any, prepared: Prepared) -> Setting:

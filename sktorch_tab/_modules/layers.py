@@ -78,10 +78,6 @@ class SparseBatch(NamedTuple):
         return sums.index_put_((sources, write[:, 0]), products.mT, accumulate=True).mT.contiguous()
 
 
-def _parameter(*shape: int) -> nn.Parameter:
-    return nn.Parameter(torch.zeros(shape, dtype=torch.float32, device="cpu"))
-
-
 class Layer(nn.Module):
     weight: nn.Parameter
 
@@ -99,10 +95,10 @@ class Layer(nn.Module):
 class Linear(Layer):
     """An affine map per member."""
 
-    def __init__(self, n_members: int, n_in: int, n_out: int) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        """(members, outputs, inputs) and (members, outputs, 1)."""
         super().__init__()
-        self.weight = _parameter(n_members, n_out, n_in)
-        self.bias = _parameter(n_members, n_out, 1)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
     def extra_repr(self) -> str:
         return "members={0}, in_features={2}, out_features={1}".format(*self.weight.shape)
@@ -147,9 +143,9 @@ class Linear(Layer):
 class GatedLinear(Linear):
     """A Linear with a learned factor on each input, which quickly turns up those that matter."""
 
-    def __init__(self, n_members: int, n_in: int, n_out: int) -> None:
-        super().__init__(n_members, n_in, n_out)
-        self.gate = _parameter(n_members, 1, n_in)
+    def __init__(self, weight: Tensor, bias: Tensor, gate: Tensor) -> None:
+        super().__init__(weight, bias)
+        self.gate = nn.Parameter(gate)
 
     def matrix(self) -> Tensor:
         return torch.addcmul(self.weight, self.weight, self.gate, value=GATE_SPEED)
@@ -172,12 +168,13 @@ class PiecewiseLinearEmbedding(Layer):
     slope: Tensor
     offset: Tensor
 
-    def __init__(self, n_members: int, n_columns: int, n_ramps: int, n_functions: int) -> None:
+    def __init__(self, weight: Tensor, slope: Tensor, offset: Tensor) -> None:
+        """The weight is (members, columns, functions, ramps), the others (S, columns, ramps, 1)."""
         super().__init__()
-        self.weight = _parameter(n_members, n_columns, n_functions, n_ramps)
-        for name in ("slope", "offset"):
-            self.register_buffer(name, self.weight.new_zeros(n_members, n_columns, n_ramps, 1))
-        self.n_columns, self.width = n_columns, n_columns * n_functions
+        self.weight = nn.Parameter(weight)
+        self.register_buffer("slope", slope)
+        self.register_buffer("offset", offset)
+        self.n_columns, self.width = weight.shape[1], weight.shape[1] * weight.shape[2]
 
     def place_ramps(self, ends: np.ndarray) -> None:
         """Set where each ramp begins and ends, (members, columns, ramps, 2)."""

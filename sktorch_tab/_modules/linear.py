@@ -1,7 +1,7 @@
 """The linear model: its logits, and the network that gradient training fits in its place."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .._data.device import float64_device, to_tensor, widest_float
 from .._data.matrix import Matrix, require_finite, row_slices, to_numpy
-from .network import Layout, Network
+from .layout import Layout
+from .network import Network
 from .scaler import Scaler
 
 
@@ -54,15 +55,25 @@ class LinearNetwork(Network):
     # What float32 could not hold of the loaded weights. Columns that nearly cancel depend on it.
     remainder: Any = 0.0
 
-    def __init__(self, center: np.ndarray, scale: np.ndarray, n_logits: int) -> None:
+    @classmethod
+    def on_scaled_columns(
+        cls, center: np.ndarray, scale: np.ndarray, coef: np.ndarray, intercept: np.ndarray
+    ) -> Self:
+        """The model whose `coef` and `intercept` are for the unscaled columns."""
         scaler = Scaler(False, numeric=np.arange(len(center)), center=center, scale=scale)
-        super().__init__(scaler, 1, Layout([n_logits]))
+        exact = _scaled_weights(scaler, coef, intercept)
+        rounded = exact.astype(np.float32)
+        network = cls(scaler, Layout([len(coef)]), torch.from_numpy(rounded[None]))
+        network.remainder = exact - rounded
+        return network
 
     def per_parameter(self, of_columns: Any, of_intercept: Any) -> np.ndarray:
         """A value for each flat weight, from values for the columns and for the intercept."""
+        values = np.empty(self.n_parameters)
         n_logits = self.widths[0]
-        weights = np.broadcast_to(of_columns, (n_logits, self.scaler.width))
-        return np.append(weights, np.full(n_logits, of_intercept))
+        values[:-n_logits].reshape(n_logits, -1)[:] = of_columns
+        values[-n_logits:] = of_intercept
+        return values
 
     def to_user(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients and intercepts from flat weights (P,)."""
@@ -75,10 +86,15 @@ class LinearNetwork(Network):
         return {"weight": torch.from_numpy(coef), "bias": torch.from_numpy(intercept)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        layer, scaler = self.linears[0], self.scaler
-        coef: Tensor = to_tensor(state_dict["weight"], scaler.scale.device, torch.float64)
-        intercept = to_tensor(state_dict["bias"], coef.device) + coef @ scaler.center
-        layer.weight.data.copy_((coef * scaler.scale).float())
-        layer.bias.data.copy_(intercept[:, None].float())
-        exact = torch.cat([(coef * scaler.scale).flatten(), intercept])
-        self.remainder = to_numpy(exact - self.flat_weights()[0].to(exact.device))
+        exact = _scaled_weights(self.scaler, *(to_numpy(state_dict[k]) for k in ("weight", "bias")))
+        rounded = exact.astype(np.float32)
+        loaded = self.unflatten(torch.from_numpy(rounded[None]))
+        for name, parameter in self.named_parameters():
+            parameter.data.copy_(loaded[name])
+        self.remainder = exact - rounded
+
+
+def _scaled_weights(scaler: Scaler, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """The inverse of `LinearNetwork.to_user`, in float64."""
+    center, scale = to_numpy(scaler.center), to_numpy(scaler.scale)
+    return np.append(coef * scale, intercept + (coef * center).sum(1))

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,10 @@ from torch import Tensor, nn
 
 from .._data.device import to_tensor
 from .._data.matrix import Matrix, to_numpy
-from .._problem.loss import Loss, loss_of_logits
-from .blueprint import set_tensor
+from .._problem.loss import Loss, log_loss
 from .layers import ACTIVATIONS, GatedLinear, Linear, PiecewiseLinearEmbedding, SparseBatch
+from .layout import Layout, views
 from .scaler import Scaler, cells_left_out, stays_sparse
-
-
-class Layout(NamedTuple):
-    """What follows the scaler."""
-
-    widths: list[int]  # of the hidden layers, and then the logits
-    activation: str = "identity"
-    embedding: list[int] | None = None  # (columns, ramps, functions)
-    is_gated: bool = False
-    is_multilabel: bool = False
 
 
 class Network(nn.Module):
@@ -35,19 +25,33 @@ class Network(nn.Module):
     Parameters have a leading member axis. `forward` averages the members.
     """
 
-    def __init__(self, scaler: Scaler, n_members: int, layout: Layout) -> None:
+    def __init__(
+        self, scaler: Scaler, layout: Layout, flat: Tensor, ramps: Sequence[Tensor] = ()
+    ) -> None:
+        """The parameters are views of `flat` (M, P). `ramps` are the embedding's buffers."""
         super().__init__()
         self.scaler, self.layout = scaler, layout
-        widths, self.activation, embedding, is_gated, _ = layout
-        self.embedding = PiecewiseLinearEmbedding(n_members, *embedding) if embedding else None
-        n_inputs = scaler.width + (self.embedding.width if self.embedding else 0)
+        self.widths, self.activation = layout.widths, layout.activation
+        self.n_parameters, self.row_cells = flat.shape[1], layout.row_cells(scaler.width)
+        parts = iter(self.unflatten(flat).values())
+        self.embedding = None
+        if layout.embedding:
+            ramps = [to_tensor(each, flat.device, flat.dtype) for each in ramps]
+            self.embedding = PiecewiseLinearEmbedding(next(parts), *ramps)
+        first = GatedLinear(*islice(parts, 3)) if layout.is_gated else Linear(*islice(parts, 2))
         # A plain list is several times quicker to walk than a ModuleList.
-        first = (GatedLinear if is_gated else Linear)(n_members, n_inputs, widths[0])
-        self.linears = [first, *(Linear(n_members, *sizes) for sizes in pairwise(widths))]
+        self.linears = [first, *(Linear(*islice(parts, 2)) for _ in self.widths[1:])]
         self.layers = nn.ModuleList(self.linears)
-        self.widths = widths
-        self.n_parameters = sum(math.prod(p.shape[1:]) for p in self.parameters())  # per member
-        self.row_cells = n_inputs + sum(widths) + (math.prod(embedding[:2]) if embedding else 0)
+
+    @classmethod
+    def of_zeros(cls, scaler: Scaler, layout: Layout, n_members: int) -> Self:
+        flat = torch.from_numpy(
+            np.zeros((n_members, layout.n_parameters(scaler.width)), np.float32)
+        )
+        n_columns, n_ramps, _ = layout.embedding or (0, 0, 0)
+        return cls(
+            scaler, layout, flat, flat.new_zeros(2, n_members, n_columns, n_ramps, 1).unbind()
+        )
 
     @property
     def n_members(self) -> int:
@@ -108,7 +112,7 @@ class Network(nn.Module):
 
     @property
     def loss(self) -> Loss:
-        return loss_of_logits(self.widths[-1], self.layout.is_multilabel)
+        return log_loss(max(self.widths[-1], 2), self.layout.is_multilabel)
 
     def average(self, logits: Tensor) -> Tensor:
         """Members' logits (M, logits, rows) as those of their mean probabilities (rows, logits)."""
@@ -166,11 +170,10 @@ class Network(nn.Module):
         """A copy of all parameters as (M, P)."""
         return torch.cat([p.detach().flatten(1) for p in self.parameters()], dim=1)
 
-    def unflatten(self, flat: Tensor) -> list[Tensor]:
-        """Views of (M, P) in the shapes of the parameters."""
-        shapes = [p.shape[1:] for p in self.parameters()]
-        pieces = flat.split([math.prod(shape) for shape in shapes], dim=1)
-        return [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes)]
+    def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views of (M, P) in the shapes of the parameters, by their names."""
+        shapes = self.layout.shapes(self.scaler.width)
+        return dict(zip(shapes, views(flat, ((len(flat), *each) for each in shapes.values()))))
 
     def with_weights(
         self, flat: Tensor, ramps: Sequence[Tensor] | None = None, scaler: Scaler | None = None
@@ -179,15 +182,8 @@ class Network(nn.Module):
 
         It shares this one's scaler and its embedding's ramps, unless others are given.
         """
-        twin = type(self).__new__(type(self))
-        Network.__init__(twin, (scaler or self.scaler).beside(flat.device), 0, self.layout)
-        for name, view in zip(dict(twin.named_parameters()), twin.unflatten(flat)):
-            set_tensor(twin, name, nn.Parameter(view))
-        if twin.embedding:
-            twin.embedding.slope, twin.embedding.offset = (
-                to_tensor(each, flat.device, flat.dtype) for each in ramps or self.ramps
-            )
-        return twin.eval()
+        scaler = (scaler or self.scaler).beside(flat.device)
+        return type(self)(scaler, self.layout, flat, ramps or self.ramps).eval()
 
     def with_scaler(self, scaler: Scaler) -> tuple[Self, Callable[[np.ndarray], np.ndarray]]:
         """This network behind another scaler, whose new features start at zero weight.
@@ -202,11 +198,9 @@ class Network(nn.Module):
         inputs = np.append(np.arange(n_functions), np.where(kept < 0, -1, n_functions + kept))
         # Where each new parameter comes from, counting from 1, so that 0 can stand for none.
         parts = self.unflatten(torch.arange(1, self.n_parameters + 1, device="cpu")[None])
-        for index, (name, _) in enumerate(self.named_parameters()):
-            if name in ("layers.0.weight", "layers.0.gate"):
-                padded = nn.functional.pad(parts[index], (0, 1))
-                parts[index] = padded[..., torch.from_numpy(inputs)]
-        origins = torch.cat([part.flatten() for part in parts]).numpy()
+        for name in parts.keys() & {"layers.0.weight", "layers.0.gate"}:
+            parts[name] = nn.functional.pad(parts[name], (0, 1))[..., torch.from_numpy(inputs)]
+        origins = torch.cat([part.flatten() for part in parts.values()]).numpy()
 
         def spread(values: np.ndarray) -> np.ndarray:
             return np.insert(values, 0, 0, axis=1).take(origins, axis=1)

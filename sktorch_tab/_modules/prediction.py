@@ -19,7 +19,7 @@ from .._data.device import (
 )
 from .._data.matrix import BLOCK_CELLS, Matrix, row_slices, to_numpy
 from .._data.modes import own_torch_modes
-from .blueprint import copy_module
+from .blueprint import copy_module, moved
 from .layers import ACTIVATIONS, PiecewiseLinearEmbedding
 from .module_network import ModuleNetwork
 from .network import Network
@@ -49,8 +49,8 @@ def predict_module_logits(network: ModuleNetwork, X: Matrix, fitted_on: str) -> 
     with own_torch_modes():
         # A module that the user has moved off the CPU stays there.
         if device != network.device == CPU:
-            module, scaler = copy_module(network.module).to(device), network.scaler.beside(device)
-            network = replace(network, module=module, scaler=scaler)
+            module = moved(copy_module(network.module), device)
+            network = replace(network, module=module, scaler=network.scaler.beside(device))
         return in_blocks(
             lambda rows: network.as_estimators(network.logits(rows)), network, X, device
         )

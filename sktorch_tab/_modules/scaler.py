@@ -65,11 +65,12 @@ class Scaler(nn.Module):
     def _derive(self) -> None:
         for name, sizes in (("first_code", self.n_codes), ("first_slot", self.n_slots)):
             self.register_buffer(name, sizes.cumsum(0) - sizes, persistent=False)
+        numeric, n_coded = self.numeric.cpu().numpy(), self.coded.shape[0]
         # Whether the numeric columns are all the columns, in their order.
-        self.plain = not len(self.coded) and bool((self.numeric.diff() == 1).all())
-        self.n_one_hot = int(self.n_slots.sum())
-        self.n_rates = len(self.rated) * self.rates.shape[1]
-        self.width = len(self.numeric) + len(self.flagged) + self.n_one_hot + self.n_rates
+        self.plain = not n_coded and bool((numeric[1:] == numeric[:-1] + 1).all())
+        self.n_one_hot = sum(self.n_slots.tolist())
+        self.n_rates = self.rated.shape[0] * self.rates.shape[1]
+        self.width = len(numeric) + self.flagged.shape[0] + self.n_one_hot + self.n_rates
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         """torch's documented place for a module's own work after loading."""
@@ -90,7 +91,7 @@ class Scaler(nn.Module):
         x = to_tensor(x, self.center.device, torch.float64)
         numbers = x if self.plain else x.gather(1, self.numeric.expand(x.shape[0], -1))
         scaled = squash((numbers - self.center).div_(self.scale), self.soft_clip)
-        parts = [(scaled - self.origin).to(dtype)]
+        parts = [scaled.sub_(self.origin).to(dtype)]
         if len(self.flagged):
             parts.append(x.index_select(1, self.flagged).isnan().to(dtype))
         if len(self.coded):

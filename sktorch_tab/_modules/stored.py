@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from .._data.matrix import to_numpy
-from .network import Layout, Network
+from .layout import Layout
+from .network import Network
 from .scaler import Scaler
 
 
@@ -34,4 +35,4 @@ def restore_network(stored: dict[str, Any]) -> Network:
         for values in (stored["weights"], *stored["ramps"])
     )
     layout = Layout(**{name: stored[name] for name in Layout._fields if name in stored})
-    return Network(scaler, 0, layout).with_weights(weights, ramps)
+    return Network(scaler, layout, weights, ramps).eval()

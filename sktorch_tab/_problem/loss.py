@@ -311,7 +311,3 @@ def base_rates(targets: Targets) -> np.ndarray:
         return loss_of(targets).base_rates(targets.totals, n_rows)
     totals = (np.bincount(label, targets.weights, 2) for label in targets.label_sets.T)
     return np.concatenate([log_loss(2).base_rates(each, n_rows) for each in totals])
-
-
-def loss_of_logits(n_logits: int, is_multilabel: bool = False) -> Loss:
-    return log_loss(max(n_logits, 2), is_multilabel)

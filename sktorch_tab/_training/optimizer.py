@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._data.device import to_tensor
+from .._modules.layout import views
 from .._problem.penalty import Penalty
 from .plan import Setting
 from .whitening import Whitening
@@ -32,9 +33,7 @@ def spread_moments(
 
 
 def views_like(flat: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
-    """Views of (M, P) in the shapes of `parameters`, which hold M members' values each."""
-    pieces = flat.split([parameter.numel() // len(flat) for parameter in parameters], dim=1)
-    return [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters)]
+    return views(flat, (parameter.shape for parameter in parameters))
 
 
 class MemberOptimizer(torch.optim.Optimizer):

@@ -35,8 +35,7 @@ class Whitening:
         self.network = network
         self.buffers: dict[int, tuple[Tensor, Tensor]] = {}  # of the whitened layers, by depth
         self.scaled: list[tuple[Tensor, float]] = []  # other parts of the direction
-        names = [name for name, _ in network.named_parameters()]
-        means, steps = (dict(zip(names, network.unflatten(flat))) for flat in (momentum, direction))
+        means, steps = network.unflatten(momentum), network.unflatten(direction)
         for depth in range(len(network.linears) - 1):
             mean, step = means[f"layers.{depth}.weight"], steps[f"layers.{depth}.weight"]
             if mean.shape[2] <= MAX_INPUTS:

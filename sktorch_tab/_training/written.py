@@ -42,7 +42,7 @@ class WrittenMembers(Members):
             rates = rates + shifts * np.minimum(rates, 1 - rates)
         if varieties and network.embedding:
             decay = np.vstack([each.embedding_decay for each in varieties]).repeat(self.shape[2], 0)
-            optimizer.embedding = network.unflatten(self.weights)[0]
+            optimizer.embedding = network.unflatten(self.weights)["embedding.weight"]
             optimizer.embedding_decay = to_tensor(decay[:, None, None], plan.device)
 
         self.hidden, self.masks = network.widths[:-1], None
