@@ -141,3 +141,15 @@ def test_accuracy_of_a_whole_path_is_the_scorers(n_classes, rng):
     settings = {"cv": 2, "Cs": 20, "class_weight": "balanced"}
     scores = [fit_cv(X, y, weights, scoring=each, **settings)[0].scores_ for each in (None, scorer)]
     assert_allclose(*scores, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_fold_without_a_score_does_not_choose_the_penalty(refit, rng):
+    X = rng.normal(size=(300, 4)) @ np.triu(np.ones((4, 4)))
+    y = (X[:, 3] - X[:, 2] > 0).astype(int)
+    folds = [(np.arange(200), np.arange(200, 300)), (np.arange(200), 200 + np.flatnonzero(y[200:]))]
+    settings = {"Cs": [1e-4, 10], "scoring": "roc_auc", "use_legacy_attributes": False}
+    model = LogisticRegressionCV(cv=folds, refit=refit, **settings).fit(X, y)
+    assert np.isnan(model.scores_[1]).all()
+    assert model.C_ == 10

@@ -95,6 +95,9 @@ def _choose(
 
     Of equal settings, the first strength wins.
     """
+    # A fold may have no score at all, as under ROC AUC if it has one class.
+    if (is_scored := ~np.isnan(scores).all((1, 2))).any():
+        paths, scores = paths[is_scored], np.nan_to_num(scores[is_scored], nan=-np.inf)
     n_folds, n_ratios, _ = scores.shape
     by_strength = scores.transpose(0, 2, 1).reshape(n_folds, -1)
     best = by_strength.sum(0).argmax(keepdims=True) if refit else by_strength.argmax(1)
