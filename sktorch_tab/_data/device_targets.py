@@ -47,7 +47,7 @@ def _read(y: Tensor, weights: Any, class_weight: Any) -> DeviceTargets | None:
         *totals, least = torch.stack([*(each.sum() for each in by_class), weights.min()]).tolist()
         if not (least > 0 and np.isfinite(totals := np.array(totals)).all()):
             return None
-    targets = DeviceTargets(classes, codes, weights, None, totals)
+    targets = DeviceTargets(classes, codes, weights, class_totals=totals)
     if class_weight is None:
         return targets
     if not (factors := class_factors(class_weight, classes, totals)).all():

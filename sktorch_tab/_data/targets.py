@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,27 @@ from .matrix import to_numpy
 ROWS_TO_SUSPECT_IDS, ROWS_TO_REFUSE_IDS = 21, 1000
 
 
+class WeightSummary(NamedTuple):
+    """Of the rows whose weight is above zero."""
+
+    total: float
+    n_rows: int
+    least: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.n_rows
+
+    @property
+    def unit(self) -> float:
+        """The weight that counts as one row. A few tiny weights must not make all others huge."""
+        return max(self.least, self.mean / 10)
+
+    def merged(self, other: "WeightSummary") -> "WeightSummary":
+        least = min(self.least, other.least)
+        return WeightSummary(self.total + other.total, self.n_rows + other.n_rows, least)
+
+
 @dataclass(frozen=True)
 class Targets:
     classes: np.ndarray
@@ -23,6 +44,7 @@ class Targets:
     weights: np.ndarray | None  # (n_rows,) sample weight times class weight
     # (n_rows, classes) booleans, where a row may have any number of labels.
     label_sets: np.ndarray | None = None
+    earlier: tuple[Any, ...] | None = None  # the WeightSummary of rows that a model has trained on
 
     @property
     def is_multilabel(self) -> bool:
@@ -57,12 +79,32 @@ class Targets:
         return np.bincount(self.codes, weights, len(self.classes))
 
     @cached_property
+    def own_weights(self) -> WeightSummary:
+        if self.weights is None:
+            return WeightSummary(float(len(self.codes)), len(self.codes), 1.0)
+        positive = self.weights[self.weights > 0]
+        return WeightSummary(float(positive.sum()), len(positive), float(positive.min()))
+
+    @property
+    def all_weights(self) -> WeightSummary:
+        own = self.own_weights
+        return own.merged(WeightSummary(*self.earlier)) if self.earlier else own
+
+    @property
+    def relative_weight(self) -> float:
+        """The mean weight of these rows, over that of all rows so far."""
+        return self.own_weights.mean / self.all_weights.mean
+
+    @property
+    def earlier_unit(self) -> float:
+        """What a frequency of 1 among the earlier rows has become."""
+        return WeightSummary(*self.earlier).unit / self.all_weights.unit if self.earlier else 1.0
+
+    @cached_property
     def frequencies(self) -> np.ndarray:
         """How many rows each one counts as: a weight of k is k rows, whatever the weights' unit."""
-        if self.weights is None:
-            return np.ones(len(self.codes))
-        positive = self.weights[self.weights > 0]
-        return self.weights / max(positive.min(), positive.mean() / 10)
+        weights = np.ones(len(self.codes)) if self.weights is None else self.weights
+        return weights / self.all_weights.unit
 
     @property
     def weighted_rows(self) -> np.ndarray:
@@ -84,6 +126,8 @@ def read_targets(
         targets = Targets(
             known, codes, factors * (1 if targets.weights is None else targets.weights)
         )
+        if not targets.totals.any():
+            raise ValueError("class_weight is zero for every row; at least one must be non-zero.")
     if classes is None:
         require_classes(known, targets.totals, n_rows)
     return targets

@@ -16,7 +16,7 @@ from .._data.matrix import Matrix, comes_from, to_numpy
 from .._data.modes import own_torch_modes
 from .._problem.loss import Loss, log_loss
 from .._training.callbacks import without_state
-from .columns import check_columns
+from .columns import check_columns, check_label_names
 from .parameters import Rule, check_parameters
 from .state import State
 
@@ -31,6 +31,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     n_features_in_: int
     _is_multilabel_ = False
+    _label_names_: list[str] | None = None
 
     def _read(self, X: Any) -> Matrix:
         """X as a numeric matrix, with its columns checked."""
@@ -184,6 +185,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return accuracy(self, X, y, sample_weight, partial(check_columns, self))
         predicted, labels = self.predict(X), to_numpy(y)
         if self._is_multilabel_:
+            check_label_names(self._label_names_, y)
             labels = read_label_sets(labels, len(predicted), None, None, self.classes_).labels
         # Whole numbers need none of accuracy_score's checks, which outlast a small model's fit.
         whole = labels.dtype.kind in "iub" and predicted.dtype.kind in "iub"

@@ -43,3 +43,15 @@ def check_columns(estimator: Any, X: Any, n_columns: int) -> None:
     unlabelled = columns == list(range(len(columns))) and set(labels) != set(fitted)
     if not unlabelled and any(a != b and a in fitted for a, b in zip(labels, fitted)):
         raise ValueError("The columns of X must be in the same order as they were in fit.")
+
+
+def label_names(y: Any) -> list[str] | None:
+    columns = column_names(y)
+    return None if columns is None else [str(label) for label in columns]
+
+
+def check_label_names(fitted: list[str] | None, y: Any) -> None:
+    """A multilabel frame is read by position, so none of its columns may have moved."""
+    names = fitted and label_names(y)
+    if fitted and names and any(new != old and new in fitted for new, old in zip(names, fitted)):
+        raise ValueError(f"The columns of y must be in the order that they had in fit: {fitted}.")

@@ -2,21 +2,16 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 
-from .._columns.copies import row_keys
-from .._columns.rates import N_FOLDS
 from .._data.device import choose_device
-from .._data.label_sets import read_label_sets
 from .._data.matrix import Matrix
 from .._data.memory import require_memory
 from .._data.modes import own_torch_modes
-from .._data.targets import Targets, encode_labels, read_targets
+from .._data.targets import encode_labels
 from .._modules.scaler import cells_left_out
 from .._training.callbacks import need_validation, schedule_lr
 from .._training.groups import train_in_groups
@@ -24,37 +19,8 @@ from .._training.holdout import all_rows, hold_out
 from .._training.net import train
 from .._training.plan import Fold, Footprint, Outcome, Plan, Setting, Split, batches
 from .batch import Fit, FitInput, attempt
+from .samples import Samples
 from .state import State
-
-
-@dataclass
-class Samples:
-    """Checked input."""
-
-    X: Matrix
-    targets: Targets
-    coded: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # columns of categories
-
-    @cached_property
-    def keys(self) -> np.ndarray:
-        return row_keys(self.X, self.targets, self.coded)
-
-    @cached_property
-    def rate_folds(self) -> np.ndarray:
-        return self.keys % N_FOLDS
-
-    @property
-    def originals(self) -> np.ndarray:
-        """The rows that count, without their copies."""
-        rows = self.targets.weighted_rows
-        return rows[~pd.Index(self.keys[rows]).duplicated()]
-
-    @cached_property
-    def evidence(self) -> np.ndarray:
-        """Row weights that add up to Kish's effective sample size: copies are no more evidence."""
-        weights = self.targets.frequencies
-        totals = np.bincount(pd.factorize(self.keys)[0], weights)
-        return weights * (totals.sum() / np.square(totals).sum())
 
 
 @dataclass
@@ -181,20 +147,6 @@ def _finish(
     )
 
 
-def has_validation(data: FitInput) -> bool:
-    if (data.X_val is None) != (data.y_val is None):
-        raise ValueError("X_val and y_val must be passed together.")
-    return data.X_val is not None
-
-
-def read_validation(model: Trainable, state: State, data: FitInput) -> Samples | None:
-    if not has_validation(data):
-        return None
-    X = model._with(state)._read(data.X_val)
-    read = read_label_sets if state._is_multilabel_ else read_targets
-    return Samples(X, read(data.y_val, X.shape[0], None, model.class_weight, state.classes_))
-
-
 def split_rows(
     model: Trainable,
     data: Samples,
@@ -249,5 +201,10 @@ def make_fold(
     optimizer = state._optimizer_
     resumes = partial and optimizer is not None and optimizer["solver"] == plan.solver
     history, is_resumed = state.history_ or [], state.n_iter_ is not None
+    train, valid = splits
+    if partial:
+        train = replace(train, relative_weight=train.targets.relative_weight)
     optimizer = optimizer if resumes else None
-    return Fold(network, *splits, optimizer_state=optimizer, history=history, is_resumed=is_resumed)
+    return Fold(
+        network, train, valid, optimizer_state=optimizer, history=history, is_resumed=is_resumed
+    )

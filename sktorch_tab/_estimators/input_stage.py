@@ -15,8 +15,8 @@ from .._columns.scaling import ColumnSummary, fullest, summarize_columns
 from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._modules.scaler import Scaler, squash, stays_sparse
 from .._training.plan import Split
-from .gradient import Samples
 from .raw_input import RawInputState
+from .samples import Samples
 
 S = TypeVar("S", bound=RawInputState)
 MAX_EMBEDDED_SPARSE_COLUMNS = 128
@@ -145,7 +145,7 @@ def _with_categories(
     for column in rated:
         n_codes = len(categories[column].levels) + 1
         added = tally(codes_in(data.X, column), data.rate_folds, data.targets, n_codes)
-        known = earlier.get(column, added[:, :0])
+        known = earlier.get(column, added[:, :0]) * data.targets.earlier_unit
         before[column] = np.pad(known, [(0, 0), (0, n_codes - known.shape[1]), (0, 0)])
         tallies[column] = before[column] + added
     if categories:

@@ -14,7 +14,7 @@ from .._problem.penalty import ElasticNet
 from .._training.plan import Outcome, Setting
 from . import exact, logistic_training
 from .batch import Fit, FitInput, Sharing
-from .gradient import Prepared, has_validation, train_many, train_on_chunk, train_one
+from .gradient import Prepared, train_many, train_on_chunk, train_one
 from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, LinearState
 from .logistic_training import DEFAULT_LR
 from .nested import CallbackParametersMixin
@@ -22,6 +22,7 @@ from .parameters import NONE, PLACEHOLDER, POSITIVE, Rule, check_parameters, giv
 from .penalties import read_strength
 from .per_column import exempts_a_column, read_column_terms
 from .routing import route_to_callbacks
+from .validation import has_validation
 
 GRADIENT_DEFAULTS = {"momentum": 0.9, "batch_size": "auto", "lr_schedule": "auto"}
 PENALTY_PARAMETERS = frozenset({"C", "alpha", "weight_decay", "l1_ratio"})
@@ -292,7 +293,9 @@ class LogisticRegression(CallbackSupportMixin, CallbackParametersMixin, LinearCl
                 "lr, or solver='adam' or 'sgd'.",
                 stacklevel=2,
             )
-        state = replace(state, history_=[], _optimizer_=None, _fit_weight_=None)
+        state = replace(
+            state, history_=[], _optimizer_=None, _fit_weight_=None, _weights_seen_=None
+        )
         return exact.read_rows(self, state, data)
 
     def _prepare(

@@ -16,9 +16,11 @@ from .._training.linear import batch_size, linear_setting, settled
 from .._training.plan import Footprint, Outcome, Setting
 from . import exact
 from .batch import FitInput
-from .gradient import Prepared, Samples, make_fold, plan_training, read_validation, split_rows
+from .gradient import Prepared, make_fold, plan_training, split_rows
 from .linear import LinearState
 from .per_column import read_column_terms
+from .samples import Samples
+from .validation import read_validation
 
 DEFAULT_LR = {"adam": 0.03, "sgd": 0.05}
 # What skorch holds out, for callbacks that watch validation scores.
@@ -38,7 +40,10 @@ def prepare(
     if comes_from(data.X, "dask"):
         raise TypeError("Dask input needs the exact solver: remove lr, and use solver='auto'.")
     state, X, targets = model._read_training(state, data, state.classes_ if partial else None)
-    if valid := read_validation(model, state, data):
+    if partial:
+        targets = replace(targets, earlier=state._weights_seen_)
+    state = replace(state, _weights_seen_=tuple(targets.all_weights) if partial else None)
+    if valid := read_validation(model, state, data, X):
         require_finite(valid.X, state.names)
 
     rows, n_logits = LocalRows(X, targets, device_of(X)), loss_of(targets).n_logits

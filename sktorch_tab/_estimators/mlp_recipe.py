@@ -9,7 +9,7 @@ from .._data.matrix import to_numpy
 from .._modules.network import Network
 from .._problem.loss import base_rates
 from .._training.plan import Variety
-from .gradient import Samples
+from .samples import Samples
 
 # Decoupled decay is on another scale than an L2 penalty.
 WEIGHT_DECAY = {"whitened": 0.02, "adamw": 0.05, "adam": 1e-4, "sgd": 1e-4}

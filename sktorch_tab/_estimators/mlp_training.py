@@ -12,7 +12,7 @@ from .._training.optimizer import spread_moments
 from .._training.plan import Footprint, Outcome, Setting
 from . import mlp_recipe as recipe
 from .batch import FitInput
-from .gradient import Prepared, Samples, make_fold, read_validation
+from .gradient import Prepared, make_fold
 from .input_stage import cross_fitted, first_stage, next_stage
 from .network_training import (
     NetworkState,
@@ -22,13 +22,15 @@ from .network_training import (
     with_row_counts,
 )
 from .raw_input import read_training
+from .samples import Samples
+from .validation import read_validation
 
 
 def prepare(
     model: Any, state: NetworkState, given: FitInput, partial: bool, n_models: int
 ) -> Prepared:
     state, data = read_training(model, state, given, is_stream=partial)
-    valid = read_validation(model, state, given)
+    valid = read_validation(model, state, given, data.X)
     widths, is_embedded = _widths(model, data), model.embedding is not None
     if previous := state.module_:
         _require_same_shape(model, previous, widths)

@@ -17,6 +17,7 @@ from .._training.plan import Outcome, Setting
 from . import module_training
 from .batch import FitInput, Sharing
 from .gradient import Prepared
+from .module_input import passthrough_columns
 from .module_training import ModuleState
 from .network_base import COLUMNS, NETWORK_RULES, NetworkClassifier
 from .parameters import NONE, Rule, check_parameters, instance, one_of
@@ -218,6 +219,12 @@ class ModuleClassifier(NetworkClassifier):
         matrix = self._read(X)
         with own_torch_modes():
             return self._scaler_.dense_features(matrix)
+
+    def _read(self, X: Any) -> Any:
+        matrix = super()._read(X)
+        if self.passthrough_features is not None:
+            passthrough_columns(self, ModuleState.of(self), matrix)
+        return matrix
 
     @property
     def _network(self) -> ModuleNetwork:

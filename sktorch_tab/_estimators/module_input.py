@@ -7,18 +7,31 @@ from typing import Any
 import numpy as np
 
 from .._columns.encoding import categories_of, sources_of
+from .._data.matrix import Matrix, to_numpy
 from .._modules.scaler import Scaler
-from .gradient import Samples
 from .input_stage import InputStage, first_stage, next_stage
 from .raw_input import column_mask
+from .samples import Samples
+
+
+def passthrough_columns(model: Any, state: Any, X: Matrix) -> np.ndarray:
+    """Their positions in X. No number can stand for a gap in them, since each may be a code."""
+    sources = sources_of(state._encoding_, state.n_features_in_)
+    columns = np.flatnonzero(column_mask(model, "passthrough_features", state)[sources])
+    for column in columns.tolist():
+        if np.isnan(to_numpy(X[:, [column]])).any():
+            raise ValueError(
+                f"passthrough_features has column {_name(state, column)}, which has missing "
+                "values. Give them a code of their own."
+            )
+    return columns
 
 
 def module_stage(model: Any, state: Any, data: Samples, is_stream: bool) -> InputStage:
+    raw = passthrough_columns(model, state, data.X)
     if state._scaler_ is not None:
         return _at_the_same_width(state, data, state._scaler_)
     stage = first_stage(state, data, is_robust=False, rates_all=is_stream)
-    sources = sources_of(state._encoding_, state.n_features_in_)
-    raw = np.flatnonzero(column_mask(model, "passthrough_features", state)[sources])
     if not len(raw):
         return stage
     if len(coded := np.intersect1d(raw, data.coded)):
@@ -52,6 +65,12 @@ def _at_the_same_width(state: Any, data: Samples, scaler: Scaler) -> InputStage:
                 "no input, so they count as unknown. Fit afresh, or stream from the start.",
                 stacklevel=2,
             )
+    for column in np.setdiff1d(new["flagged"], old["flagged"]):
+        warnings.warn(
+            f"Column {_name(state, column)} now has missing values, for which the module has no "
+            "flag, so they count as the column's mean. Start with rows that have some.",
+            stacklevel=2,
+        )
     new["slots"][new["slots"] >= np.repeat(old["n_slots"], new["n_codes"])] = 0
     arrays = new | {name: old[name] for name in ("flagged", "n_slots", "rated")}
     earlier = {column: stage.earlier[column] for column in tallies}

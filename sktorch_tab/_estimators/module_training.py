@@ -18,7 +18,7 @@ from .._problem.loss import base_rates, loss_of
 from .._training.plan import Fold, Footprint, Outcome, Setting, UserCode
 from .._training.torch_optimizer import optimizer_arguments
 from .batch import FitInput
-from .gradient import Prepared, Samples, make_fold, read_validation
+from .gradient import Prepared, make_fold
 from .input_stage import cross_fitted
 from .module_input import module_stage
 from .network_training import (
@@ -29,6 +29,8 @@ from .network_training import (
     with_row_counts,
 )
 from .raw_input import read_training
+from .samples import Samples
+from .validation import read_validation
 
 DEFAULT_MOMENTUM = 0.9
 # At the default rate a bias gets so far in good time.
@@ -55,7 +57,7 @@ def prepare(
 ) -> Prepared:
     solver, make_optimizer = _solver(model)
     state, data = read_training(model, state, given, is_stream=partial)
-    valid = read_validation(model, state, given)
+    valid = read_validation(model, state, given, data.X)
     stage = module_stage(model, state, data, partial)
     state = replace(stage.state, _scaler_=stage.scaler)
     state, network, user = (

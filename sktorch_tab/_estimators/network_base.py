@@ -73,8 +73,8 @@ class NetworkClassifier(CallbackParametersMixin, Classifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch on a chunk of rows, at a constant learning rate.
 
-        A column takes its scale from the first chunk in which it varies. Levels, missing values
-        and the contents of an empty column may come in any chunk. After a `fit` under
+        A column takes its scale from the first chunk in which it varies. The MLP takes new levels,
+        missing values and the contents of an empty column from any chunk. After a `fit` under
         ``solver='auto'``, the rate follows the share that the chunks have of all rows seen.
 
         Parameters
@@ -86,7 +86,7 @@ class NetworkClassifier(CallbackParametersMixin, Classifier):
         classes : array-like, default=None
             Every label of the whole data. Required on the first call.
         sample_weight : array-like of shape (n_samples,), default=None
-            Weights of the rows, relative to one another.
+            Weights of the rows, in the same unit in every chunk.
 
         Returns
         -------

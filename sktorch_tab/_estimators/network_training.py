@@ -13,8 +13,9 @@ from .._problem.penalty import Penalty
 from .._training.callbacks import stop_training
 from .._training.plan import Fold, Footprint, Plan, Setting, Split
 from . import mlp_recipe as recipe
-from .gradient import Samples, plan_training, split_rows
+from .gradient import plan_training, split_rows
 from .raw_input import RawInputState
+from .samples import Samples
 
 # A training row costs about three predictions, so this is under 2% of a fit.
 IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
@@ -25,9 +26,9 @@ class NetworkState(RawInputState):
     module_: Any = None
     feature_importances_: np.ndarray | None = None
     feature_directions_: np.ndarray | None = None
-    # After a fit that small chunks must not undo, its rows, and those of the chunks since.
-    _n_fit_rows_: int | None = None
-    _n_chunk_rows_: int | None = None
+    # After a fit that small chunks must not undo, its weighted rows, and those of the chunks since.
+    _n_fit_rows_: float | None = None
+    _n_chunk_rows_: float | None = None
 
     @property
     def chunk_share(self) -> float:
@@ -66,7 +67,7 @@ def plan_and_split(
 
 def with_row_counts(state: S, data: Samples, partial: bool, is_protected: bool) -> S:
     """`is_protected` says whether later chunks go by their share after this fit."""
-    n_rows = len(data.targets.weighted_rows)
+    n_rows = data.targets.own_weights.total
     if partial:
         return replace(state, _n_chunk_rows_=(state._n_chunk_rows_ or 0) + n_rows)
     return replace(state, _n_fit_rows_=n_rows if is_protected else None, _n_chunk_rows_=None)

@@ -20,8 +20,8 @@ from .._data.label_sets import are_label_sets, read_label_sets
 from .._data.matrix import Matrix, comes_from, require_finite
 from .._data.targets import read_targets
 from .batch import FitInput
-from .columns import check_columns, with_columns
-from .gradient import Samples
+from .columns import check_columns, check_label_names, label_names, with_columns
+from .samples import Samples
 from .state import State
 
 
@@ -53,7 +53,8 @@ def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tupl
     table = as_table(X)
     state = with_columns(model, state, X, table.shape[1])
     if state.n_iter_ is None and are_label_sets(data.y):
-        state = replace(state, _is_multilabel_=True)
+        state = replace(state, _is_multilabel_=True, _label_names_=label_names(data.y))
+    check_label_names(state._label_names_, data.y)
     read_y = read_label_sets if state._is_multilabel_ else read_targets
     targets = read_y(data.y, table.shape[0], data.sample_weight, model.class_weight, state.classes_)
     categorical = column_mask(model, "categorical_features", state)
@@ -63,10 +64,12 @@ def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tupl
     else:
         encoding = extend_encoding(encoding, table, categorical, targets.weighted_rows, is_stream)
     matrix, targets = split_frequencies(_encode(table, encoding, state.names), targets)
+    targets = replace(targets, earlier=state._weights_seen_)
     samples = Samples(matrix, targets, np.array(list(categories_of(encoding)), int))
     if encoding and len(samples.coded):
         encoding = count_levels(encoding, matrix, samples.originals)
-    return replace(state, classes_=targets.classes, _encoding_=encoding), samples
+    state = replace(state, classes_=targets.classes, _weights_seen_=tuple(targets.all_weights))
+    return replace(state, _encoding_=encoding), samples
 
 
 def _encode(table: Any, encoding: Encoding, names: list[str] | None) -> Matrix:

@@ -16,6 +16,7 @@ class State:
 
     classes_: Any = None
     _is_multilabel_: bool | None = None
+    _label_names_: list[str] | None = None  # the columns of a multilabel frame
     n_features_in_: Any = None
     feature_names_in_: np.ndarray | None = None
     _column_labels_: list[str] | None = None  # of a frame whose columns are numbered
@@ -25,6 +26,7 @@ class State:
     # Drawn once per model, so that continued training keeps its streams and its holdout.
     _seed_: int | None = None
     _optimizer_: dict[str, Any] | None = None  # between calls of partial_fit
+    _weights_seen_: tuple[Any, ...] | None = None  # a WeightSummary, to weigh later chunks against
 
     @classmethod
     def of(cls, estimator: Any) -> Self:

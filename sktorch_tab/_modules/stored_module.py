@@ -8,8 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from .._data.device import CPU
 from .arrays import as_arrays, as_tensors
-from .blueprint import Recipe, copy_module, plain_data, set_buffers, tensors_of
+from .blueprint import Recipe, copy_module, moved, plain_data, set_buffers, tensors_of
 
 
 def store_module(module: nn.Module, recipe: Recipe | None) -> dict[str, Any]:
@@ -55,7 +56,7 @@ def restore_module(stored: dict[str, Any]) -> nn.Module:
     if "skeleton" in stored:
         tensors = {id(record): _tensor(**record) for record in stored["records"]}
         return copy.deepcopy(stored["skeleton"], tensors)
-    module = Recipe(*stored["recipe"]).build().float().cpu()
+    module = moved(Recipe(*stored["recipe"]).build(), CPU).float().eval()
     set_buffers(module, as_tensors(stored["buffers"]))
     module.load_state_dict(as_tensors(stored["state"]))
     for name, parameter in module.named_parameters():

@@ -53,8 +53,10 @@ def score_covariance(
     [total] = rows.mean(_score_terms, _Request(at, center[:-1], estimated, clusters))
     if clusters is None:
         return total
-    n_rows, n_clusters = rows.totals.sum(), np.count_nonzero(total.any(0))
+    weight, n_clusters = rows.totals.sum(), np.count_nonzero(total.any(0))
     if n_clusters < 2:
         raise ValueError("Clustered errors need at least 2 groups, and are reliable from about 50.")
+    # Weights that have been normalised do not make the sample smaller.
+    n_rows = max(weight, rows.n_rows)
     correction = n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_parameters)
-    return correction * n_rows * total @ total.T
+    return correction * weight * total @ total.T

@@ -97,14 +97,16 @@ class Feed:
         self.lengths = np.array([len(rows) for split in splits for rows in split.rows])
         self.batch_size, self.n_steps = batches(batch_size, int(self.lengths.max()))
         # Weights are normalised over all rows, so that a light batch takes a small step.
-        self.batch_rows = np.minimum(self.lengths, self.batch_size)
+        relative_weights = np.array([split.relative_weight for split in splits for _ in split.rows])
+        shares = relative_weights / np.minimum(self.lengths, self.batch_size)
+        self.total_weights = shares * self.lengths  # of each source, in an epoch
         width = 1 if features[0].sparse else features[0].scaler.width
         step_cells = len(self.lengths) * self.batch_size * (width + 8 * self.loss.n_logits)
         self.chunk_steps = max(1, at_once(CHUNK_CELLS, device) // step_cells)
         self.fixed: list[Chunk] | None = None
         # Epochs are shuffled and packed on the device if all the features are there.
         home = device if all(each.home == device for each in features) else CPU
-        self.order = RowOrder(splits, self.batch_rows, home)
+        self.order = RowOrder(splits, shares, home)
         self.labels = [
             to_tensor(split.targets.labels.reshape(split.X.shape[0], -1), home) for split in splits
         ]

@@ -133,7 +133,7 @@ class Job:
         # This is where the host waits for the device.
         fetched = fetch([totals for _, totals in self.totals.values()])
         for (prefix, (feed, _)), totals in zip(self.totals.items(), fetched):
-            means = totals * (feed.batch_rows / feed.lengths)[:, None]
+            means = totals / feed.total_weights[:, None]
             self.figures |= {f"{prefix}_{name}": mean for name, mean in zip(FIGURES, means)}
         self.figures["dur"] = np.full(self.shape, time.perf_counter() - self.began)
         return self.monitor.observe(self.figures)

@@ -20,6 +20,7 @@ from .._problem.loss import Loss
 from .callbacks import ctrl_c_presses, schedulers, watch_batches
 from .job import Job
 from .plan import Fold, Outcome, Plan, Split, batches
+from .scorers import score_by_labels
 
 
 class _AllStopped(Exception):
@@ -31,6 +32,7 @@ def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Out
     job = Job(folds, plan)
     net = Net(job, callbacks).initialize()
     net.device = plan.device
+    score_by_labels([each for _, each in net.callbacks_], folds[0].train.targets.classes)
     n_earlier = net.resume() if callbacks else 0
     # Inference mode saves the last of autograd's bookkeeping.
     with torch.inference_mode(not (callbacks or job.members.uses_autograd)), torch.no_grad():
@@ -68,7 +70,7 @@ def _dataset(split: Split, rows: np.ndarray) -> Dataset:
 class Net(NeuralNetClassifier):
     """skorch's epoch loop, history and callbacks, over a Job's batches and steps.
 
-    Callbacks see class codes for labels, and the training batches of an ensemble's first member.
+    Callbacks see the training batches of an ensemble's first member, with class codes for labels.
     They see one validation batch, where each row is predicted only by members that held it out.
     """
 

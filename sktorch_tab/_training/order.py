@@ -29,7 +29,8 @@ class RowOrder:
     So every epoch's order is uniformly random, and the host does no work per row for it.
     """
 
-    def __init__(self, splits: list[Split], batch_rows: np.ndarray, device: torch.device) -> None:
+    def __init__(self, splits: list[Split], shares: np.ndarray, device: torch.device) -> None:
+        """`shares` are each source's weight for a row of average weight."""
         self.splits, self.device = splits, device
         sources = [(split.targets.weights, rows) for split in splits for rows in split.rows]
         lengths = np.array([len(rows) for _, rows in sources])
@@ -39,7 +40,7 @@ class RowOrder:
         )
         self.dtype = index_type(max(split.X.shape[0] for split in splits))
         self.rows = self._table([rows for _, rows in sources], self.dtype)
-        self.share = to_tensor(1 / batch_rows[:, None], device, torch.float32)
+        self.share = to_tensor(shares[:, None], device, torch.float32)
         self.weights = None
         if any(weights is not None for weights, _ in sources):
             own = [np.ones(len(rows)) if w is None else w[rows] for w, rows in sources]

@@ -78,6 +78,7 @@ class Split:
     rows: list[np.ndarray]
     # (members or 1, all rows, features), to stand in for the scaler's rates, which know the labels.
     rates: np.ndarray | None = None
+    relative_weight: float = 1.0  # what the rows' weights average: a light chunk takes small steps
 
 
 @dataclass

@@ -1,0 +1,40 @@
+"""Checked input for gradient training, and which of its rows are copies."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from .._columns.copies import row_keys
+from .._columns.rates import N_FOLDS
+from .._data.matrix import Matrix
+from .._data.targets import Targets
+
+
+@dataclass
+class Samples:
+    X: Matrix
+    targets: Targets
+    coded: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # columns of categories
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        return row_keys(self.X, self.targets, self.coded)
+
+    @cached_property
+    def rate_folds(self) -> np.ndarray:
+        return self.keys % N_FOLDS
+
+    @property
+    def originals(self) -> np.ndarray:
+        """The rows that count, without their copies."""
+        rows = self.targets.weighted_rows
+        return rows[~pd.Index(self.keys[rows]).duplicated()]
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """Row weights that add up to Kish's effective sample size: copies are no more evidence."""
+        weights = self.targets.frequencies
+        totals = np.bincount(pd.factorize(self.keys)[0], weights)
+        return weights * (totals.sum() / np.square(totals).sum())
