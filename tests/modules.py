@@ -1,8 +1,9 @@
-"""Modules as users write them."""
+"""Modules and criteria as users write them."""
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 
 class Residual(nn.Module):
@@ -129,6 +130,41 @@ class Recurrent(nn.Module):
 
     def forward(self, x):
         return self.last(self.cell(x[:, None])[0][:, 0])
+
+
+class Sums(nn.Linear):
+    def __init__(self, n_features, n_classes):
+        super().__init__(n_features, n_classes)
+        self.register_buffer("seen", torch.zeros(1 + n_features))
+
+    def forward(self, x):
+        if self.training:
+            self.seen += functional.pad(x.square(), (1, 0), value=1).sum(0)
+        return super().forward(x)
+
+
+class Applies(nn.Module):
+    def __init__(self, function, n_outputs=3):
+        super().__init__()
+        self.linear, self.function = nn.Linear(5, n_outputs), function
+
+    def forward(self, x):
+        return self.function(self.linear(x))
+
+
+def start(n_outputs=3, *last):
+    torch.manual_seed(0)
+    hidden = nn.Linear(5, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh()
+    return nn.Sequential(*hidden, nn.Linear(8, n_outputs), *last)
+
+
+def focal(output, target):
+    losses = functional.cross_entropy(output, target, reduction="none")
+    return (1 - (-losses).exp()) ** 2 * losses
+
+
+def mean_focal(output, target):
+    return focal(output, target).mean()
 
 
 STACKABLE = [Residual, Tied, Binned, lazy, Noisy]

@@ -1,9 +1,7 @@
-"""ModuleClassifier against plain torch loops, and with all that users put in a module."""
+"""How ModuleClassifier trains, against plain torch loops."""
 
 import copy
-import io
 import pickle
-import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -16,24 +14,24 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 from skorch.callbacks import Callback, Freezer, GradientNormClipping, LRScheduler, Unfreezer
-from torch import nn
+from torch import nn, optim
 from torch.nn import functional
 
 from sktorch_tab import ModuleClassifier
 
 from .helpers import TwoLayers, linear_data, make, trained_models
-from .modules import NOT_STACKABLE, STACKABLE, Attention, Binned, Recurrent, Residual, Tied, lazy
-from .test_storage import RecordsClasses
+from .modules import (
+    Applies,
+    Binned,
+    Residual,
+    Sums,
+    focal,
+    mean_focal,
+    start,
+)
 
 X, y = linear_data(n_classes=3)
 FULL_BATCH = {"batch_size": -1, "max_iter": 15, "early_stopping": False, "lr_schedule": "constant"}
-optim = torch.optim
-
-
-def start(n_outputs=3, *last):
-    torch.manual_seed(0)
-    hidden = nn.Linear(5, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh()
-    return nn.Sequential(*hidden, nn.Linear(8, n_outputs), *last)
 
 
 def by_hand(module, make_optimizer, loss_of=None, before_step=None):
@@ -76,15 +74,6 @@ def test_steps_are_those_of_a_torch_loop(ours, theirs):
     torch.testing.assert_close(module.state_dict(), start().state_dict())
     assert module.training
     assert all(parameter.grad is None for parameter in module.parameters())
-
-
-def focal(output, target):
-    losses = functional.cross_entropy(output, target, reduction="none")
-    return (1 - (-losses).exp()) ** 2 * losses
-
-
-def mean_focal(output, target):
-    return focal(output, target).mean()
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
@@ -137,43 +126,11 @@ def test_every_form_of_output_gives_the_same_model(n_outputs, last, options):
     assert_allclose(model.predict_proba(X[:1]), expected[:1], atol=1e-5)
 
 
-@pytest.mark.parametrize("module", [*STACKABLE, *NOT_STACKABLE, Attention])
-def test_a_module_learns_repeats_and_survives_a_pickle(module):
-    def states():
-        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
-
-    before, model = states(), make("module", module=module, max_iter=8)
-    proba = model.fit(X, y).predict_proba(X)
-    assert model.score(X, y) > 0.65  # guessing gives 0.41
-    assert_array_equal(clone(model).fit(X, y).predict_proba(X), proba)
-    assert not np.array_equal(
-        clone(model).set_params(random_state=1).fit(X, y).predict_proba(X), proba
-    )
-    loaded = pickle.loads(pickle.dumps(model))
-    assert_array_equal(loaded.predict_proba(X), proba)
-    assert_array_equal(
-        loaded.partial_fit(X, y).predict_proba(X), model.partial_fit(X, y).predict_proba(X)
-    )
-    assert not np.array_equal(model.predict_proba(X), proba)
-    assert states() == before
-
-
 def test_four_threads_draw_the_same_dropout():
     model = make("module", module=Residual, max_iter=5)
     with ThreadPoolExecutor(4) as pool:
         for proba in pool.map(lambda _: clone(model).fit(X, y).predict_proba(X), range(4)):
             assert_array_equal(proba, model.fit(X, y).predict_proba(X))
-
-
-@pytest.mark.parametrize("options", [{}, {"optimizer": optim.AdamW}, {"callbacks": [Callback()]}])
-def test_frozen_parameters_stay_and_shared_ones_stay_shared(options):
-    module = Tied(5, 3)
-    model = make("module", module=module, weight_decay=0.5, **options).fit(X, y)
-    trained = pickle.loads(pickle.dumps(model)).module_
-    assert torch.equal(trained.frozen.weight, module.frozen.weight)
-    assert not trained.frozen.weight.requires_grad
-    assert trained.middle[4].weight is trained.middle[0].weight
-    assert not torch.equal(trained.middle[0].weight, module.middle[0].weight)
 
 
 def test_a_factory_that_hands_out_existing_layers_leaves_them_alone():
@@ -183,17 +140,6 @@ def test_a_factory_that_hands_out_existing_layers_leaves_them_alone():
         X, y
     )
     assert torch.equal(backbone.weight, before)
-
-
-class Sums(nn.Linear):
-    def __init__(self, n_features, n_classes):
-        super().__init__(n_features, n_classes)
-        self.register_buffer("seen", torch.zeros(1 + n_features))
-
-    def forward(self, x):
-        if self.training:
-            self.seen += functional.pad(x.square(), (1, 0), value=1).sum(0)
-        return super().forward(x)
 
 
 @pytest.mark.parametrize("n_rows", [5, 33, 100])
@@ -316,65 +262,6 @@ def test_a_stream_learns_levels_that_come_after_the_module_is_built(rng):
         model.partial_fit(frame, labels)
 
 
-def test_nested_parameters():
-    given = {"width": 4}
-    model = clone(make("module", module_params=given).set_params(module__dropout=0.3))
-    assert model.get_params()["module__dropout"] == 0.3
-    assert given == {"width": 4}
-    model.fit(X, y).set_params(module__width=9)
-    assert pickle.loads(pickle.dumps(model)).module_[0].out_features == 4
-    with pytest.raises(ValueError, match="cannot change"):
-        model.partial_fit(X, y)
-
-
-@pytest.mark.parametrize("module", [Residual, Residual(5, 3), lazy(3), lazy, Recurrent()])
-def test_a_pickle_holds_the_modules_classes_and_arrays(module):
-    model = make("module", module=module, max_iter=2).fit(X, y)
-    reader = RecordsClasses(io.BytesIO(pickle.dumps(model)))
-    reader.found = set()
-    loaded = reader.load()
-    assert not [name for name in reader.found if name.startswith(("sktorch_tab._", "torch._"))]
-    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
-    assert_array_equal(clone(loaded).fit(X, y).predict_proba(X), model.predict_proba(X))
-
-
-def test_edits_of_the_fitted_module_predict_and_are_saved():
-    model, seen = make("module").fit(X, y), []
-    model.module_[1] = nn.Tanh()
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
-    model.module_[0].register_forward_hook(lambda *args: seen.append(len(args[2])))
-    model.module_.train()
-    assert_array_equal(model.predict_proba(X), model.predict_proba(X))
-    assert seen == [300, 300]
-
-
-class Permutes(nn.Linear):
-    def __init__(self, n_features, n_classes):
-        super().__init__(n_features, n_classes)
-        self.order = np.random.default_rng().permutation(n_features)
-
-    def forward(self, x):
-        return super().forward(x[:, self.order])
-
-
-def test_a_module_that_is_never_built_the_same_twice_is_saved_as_it_is():
-    model = make("module", module=Permutes, max_iter=2).fit(X, y)
-    for _ in range(3):
-        assert_array_equal(copy.deepcopy(model).predict_proba(X), model.predict_proba(X))
-
-
-def from_file(path):
-    return torch.load(path, weights_only=False)
-
-
-def test_loading_does_not_call_a_function_again(tmp_path):
-    torch.save(start(), path := tmp_path / "pretrained.pt")
-    model = make("module", module=from_file, module__path=path, max_iter=2).fit(X, y)
-    saved = pickle.dumps(model)
-    path.unlink()
-    assert pickle.loads(saved).partial_fit(X, y).score(X, y) == model.partial_fit(X, y).score(X, y)
-
-
 @trained_models
 def test_a_callback_may_assign_to_a_parameters_data(kind):
     class Clamps(Callback):
@@ -425,71 +312,3 @@ def test_parameter_groups_keep_their_schedules_from_chunk_to_chunk():
     for _ in range(4):
         streamed.partial_fit(X, y, classes=[0, 1, 2])
     assert_allclose(streamed.predict_proba(X), expected, atol=1e-5)
-
-
-def test_warm_start_refuses_another_module():
-    model = make("module", module=start(), warm_start=True, max_iter=1).fit(X, y)
-    with pytest.raises(ValueError, match="cannot change"):
-        model.set_params(module=start(3, nn.Tanh())).fit(X, y)
-
-
-def test_a_final_log_sigmoid_is_refused():
-    with pytest.raises(ValueError, match="log sigmoid"):
-        make("module", module=start(1, nn.LogSigmoid())).fit(X, y > 0)
-
-
-class Applies(nn.Module):
-    def __init__(self, function, n_outputs=3):
-        super().__init__()
-        self.linear, self.function = nn.Linear(5, n_outputs), function
-
-    def forward(self, x):
-        return self.function(self.linear(x))
-
-
-class Unlisted(nn.Linear):
-    def __init__(self):
-        super().__init__(5, 3)
-        self.layers = [nn.Linear(3, 3)]
-
-    def forward(self, x):
-        return self.layers[0](super().forward(x))
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"module": nn.Linear(5, 4)}, r"\(61, 3\), but its output has shape \(61, 4\).*n_classes"),
-        ({"module": Applies(torch.t)}, r"output has shape \(3, 61\)"),
-        ({"module": nn.Linear(9, 3)}, "input of 5 features.*n_features.*LazyLinear"),
-        ({"module": start(3, nn.Softmax(1))}, "softmax.*output='probabilities'"),
-        ({"module": Applies(lambda x: 1 / (1 + (-x).exp()))}, "sigmoid.*output='probabilities'"),
-        ({"output": "probabilities"}, "Use output='logits'"),
-        ({"module": Unlisted}, "nn.ModuleList"),
-        ({"module": start().requires_grad_(False)}, "no parameter to train"),
-        ({"module": start(), "module__width": 3}, r"instance.*\['width'\]"),
-        ({"module__depth": 3}, "unexpected keyword argument 'depth'.*module_params"),
-        ({"module": nn.Linear}, "missing a required argument: 'in_features'"),
-        ({"optimizer": optim.SGD, "solver": "adam"}, "Remove one"),
-        ({"optimizer": optim.Adagrad, "momentum": 0.5}, "has no momentum"),
-        ({"criterion": lambda z, t: focal(z, t).max(), "class_weight": "balanced"}, "each row's"),
-        ({"optimizer": partial(optim.SGD, lr=1)}, "Give lr to ModuleClassifier"),
-        ({"optimizer__momentum": 0.5}, "not a parameter.*functools.partial"),
-        ({"criterion": nn.Bilinear(3, 3, 1)}, "criterion has parameters"),
-        ({"module": Applies(torch.log)}, "NaN.*passthrough_features"),
-        ({"solver": "sgd", "lr": 30, "max_iter": 2, "criterion": nn.NLLLoss}, "diverged.*lr="),
-        ({"solver": "sgd", "lr": 1e4}, "diverged.*lr="),
-        ({"solver": "sgd", "lr": 1e30, "criterion": mean_focal}, "diverged.*lr="),
-        ({"module__width": 10**13}, "does not fit in memory.*bytes"),
-    ],
-)
-def test_a_mistake_is_named_with_its_remedy(options, message):
-    with pytest.raises((ValueError, TypeError, MemoryError), match=message):
-        make("module", **options).fit(X, y)
-
-
-def test_logits_that_start_between_zero_and_one_are_not_taken_for_probabilities():
-    module = start()
-    nn.init.zeros_(module[3].weight)
-    nn.init.constant_(module[3].bias, 1 / 3)
-    assert make("module", module=module).fit(X, y).score(X, y) > 0.7

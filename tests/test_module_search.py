@@ -9,8 +9,7 @@ from sktorch_tab import BatchedGridSearchCV
 from sktorch_tab._training import groups
 
 from .helpers import TwoLayers, linear_data, make
-from .modules import NOT_STACKABLE, STACKABLE, Attention, Residual
-from .test_module import Sums, mean_focal, start
+from .modules import NOT_STACKABLE, STACKABLE, Attention, Residual, Sums, mean_focal, start
 
 # The folds train on 128 and 129 rows, so that some end on a batch of one.
 X, y = linear_data(193, n_classes=3)
