@@ -116,7 +116,11 @@ def test_numeric_input_in_float32_with_missing_values_and_codes(activation, tmp_
     X[rng.random(X.shape) < 0.1] = np.nan
     model = make("mlp", activation=activation, categorical_features=[0, 6], max_iter=3).fit(X, y)
     X[::9, 0] = 77
-    assert [each.name for each in check_onnx(model, X, tmp_path, np.float32).get_inputs()] == ["X"]
+    runtime = check_onnx(model, X, tmp_path, np.float32)
+    assert [each.name for each in runtime.get_inputs()] == ["X"]
+    X[0, 1] = np.inf
+    proba = runtime.run(["probabilities"], {"X": X[:2].astype(np.float32)})[0]
+    assert np.isnan(proba).all(1).tolist() == [True, False]
 
 
 def test_a_module_that_gives_probabilities_keeps_a_timestamps_digits(tmp_path):
@@ -156,6 +160,28 @@ def test_any_number_of_numeric_levels(n_levels):
     X.loc[:3, "code"] = -1000, -98.01, 1e6, np.nan
     check_reading(model, X)
     check_reading(model, X, np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_numeric_levels_match_through_rounding_errors(dtype):
+    levels = np.array([0, 0.1, 0.3, -0.7, 3, 1e-5, 2.0000001, 2.0000002, 12345678], dtype)
+    model = read_by_mlp(pd.DataFrame({"code": levels.repeat(5)}), categorical_features=[0])
+    near = np.outer([0.1, 0.3, -0.7, 3, 1e-5, 2, 12345678], 1 + np.arange(-30, 30) * 1.1e-8)
+    check_reading(model, pd.DataFrame({"code": np.r_[levels, near.ravel(), 0.1 + 0.2]}))
+
+
+@pytest.mark.parametrize(
+    ("levels", "dtype"), [([0.3, 0.1 + 0.2], np.float64), (9e6 + np.arange(4), np.float32)]
+)
+def test_neighbouring_levels_stay_apart(levels, dtype):
+    X = pd.DataFrame({"code": np.repeat(levels, 5)})
+    check_reading(read_by_mlp(X, categorical_features=[0]), X, dtype)
+
+
+def test_text_matches_in_any_case_unless_case_tells_levels_apart():
+    model = read_by_mlp(pd.DataFrame({"name": ["iphone", "New York", "Zürich", "ab", "AB"] * 8}))
+    names = ["iPhone", " New york", "zÜRICH", "züRich", "ab", "AB", "Ab", None]
+    check_reading(model, pd.DataFrame({"name": names}))
 
 
 def test_columns_as_users_really_have_them():
@@ -331,6 +357,58 @@ def test_a_vectorizer(tmp_path, rng):
         model = make_pipeline(TfidfVectorizer(**options), LogisticRegression())
         with pytest.raises(ValueError, match="does not give the step's own results"):
             to_onnx(model.fit(texts, words[:, 0] == "bad"), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("pattern", [r"(?u)\b\w+\b", r"\w+"])
+def test_a_token_pattern_knows_letters_beyond_ascii(pattern, tmp_path):
+    model = make_pipeline(TfidfVectorizer(token_pattern=pattern), LogisticRegression())
+    model.fit(["good film", "bad film"], [1, 0])
+    check_onnx(model, np.array(["badé good", "a bad film"], object), tmp_path)
+
+
+@pytest.mark.parametrize("step", [KNNImputer(), pre.MaxAbsScaler(clip=True)])
+def test_a_converter_that_is_wrong_only_near_the_training_rows_is_refused(step, tmp_path):
+    X, y = linear_data()
+    model = make_pipeline(step, LogisticRegression()).fit(X + 2020, y)
+    with pytest.raises(ValueError, match="does not give the step's own results"):
+        to_onnx(model, tmp_path / "model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_power_transformer_that_flattens_a_column(tmp_path):
+    X, y = linear_data()
+    model = make_pipeline(pre.PowerTransformer(), LogisticRegression())
+    X[:, :3] += 2020
+    check_onnx(model.fit(X[:200], y[:200]), X, tmp_path)
+
+
+@pytest.mark.parametrize(("steps", "unit"), [([pre.PowerTransformer()], 0.1), ([], 1e17)])
+def test_an_encoder_of_computed_or_huge_numbers(steps, unit, tmp_path):
+    X = unit * np.array([[1.0], [2], [7]] * 9)
+    model = make_pipeline(*steps, pre.OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    check_onnx(model.fit(X, [0, 0, 1] * 9), np.r_[X, 3 * X], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("step", "cell"),
+    [
+        (pre.OrdinalEncoder(), 77),
+        (PCA(), np.nan),
+        (pre.Normalizer(), np.nan),
+        (pre.KBinsDiscretizer(encode="ordinal", strategy="uniform"), np.inf),
+        (pre.PowerTransformer("box-cox"), -1),
+    ],
+)
+def test_an_imputer_does_not_hide_a_row_that_an_earlier_step_refuses(step, cell, tmp_path):
+    X = np.array([[1.0, 2], [2, 5], [4, 1]] * 9)
+    model = make_pipeline(step, SimpleImputer(), LogisticRegression()).fit(X, [0, 0, 1] * 9)
+    runtime = check_onnx(model, X, tmp_path)
+    X[0, 0] = cell
+    with pytest.raises(ValueError):
+        model.predict(X)
+    labels, proba = runtime.run(None, {"X": X[:2]})
+    assert np.isnan(proba).all(1).tolist() == [True, False]
+    assert labels[0] == -1
 
 
 def test_a_step_without_a_true_graph_is_refused_by_name(tmp_path):

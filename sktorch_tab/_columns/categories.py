@@ -21,6 +21,7 @@ FEW_LEVELS = 20
 # A stream needs many more before it is clear that its values will not come again.
 FEW_LEVELS_IN_A_STREAM = 100_000
 MIN_SHARE_THAT_REPEATS = 0.05
+SIGNIFICANT_DIGITS = 7  # of a fraction that is matched loosely, which is what float32 keeps
 
 _DECIMAL = re.compile(r"[+-]?[0-9]{1,99}(\.[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
@@ -73,11 +74,12 @@ class Category:
         return np.array([self._codes.get(cell) or self._match(cell) for cell in cells])
 
     def _match(self, cell: Any) -> int:
-        if not (text := as_text(cell)):
-            return self._codes.get("", 0)
-        name = level(text)
-        exact = self._codes.get(text) or self._codes.get(name)
-        return exact or (self._loose_codes.get(_loosely(name), 0) if name else 0)
+        text = as_text(cell)
+        return self._codes.get(text) or self._codes.get(level(text)) or self.loose_code(text)
+
+    def loose_code(self, text: str) -> int:
+        """The code of the one level that differs from `text` only in case or format, or 0."""
+        return self._loose_codes.get(_loosely(level(text)), 0)
 
     def with_levels(self, column: Column, is_stream: bool) -> Self:
         """With the levels of more rows, yet uncounted. Known levels keep their codes."""
@@ -134,7 +136,11 @@ def _loosely(name: str) -> str:
     """A level without what a reader changes by guessing its type: case, padding, midnight."""
     name = BOOLEANS.get(name.lower(), name.lower())
     if _DECIMAL.fullmatch(name):
-        return str(int(name)) if name.lstrip("+-").isdigit() else f"{float(name):.7g}"
+        return (
+            str(int(name))
+            if name.lstrip("+-").isdigit()
+            else f"{float(name):.{SIGNIFICANT_DIGITS}g}"
+        )
     return name.removesuffix(" 00:00:00").removesuffix("t00:00:00")
 
 

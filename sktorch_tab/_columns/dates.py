@@ -13,6 +13,7 @@ import pandas as pd
 from .column import Column, as_text, is_marker
 
 HOUR, DAY = 3600, 86_400
+EPOCH_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0
 _EPOCH = datetime(1970, 1, 1)
 _ZONE_SUFFIX = re.compile(r" ?(?:UTC|GMT)$| (?=[+-]\d\d(?::?\d\d)?$)")
 
@@ -32,7 +33,7 @@ PARTS: dict[str, Callable[[Times], np.ndarray]] = {
     "time": lambda times: times.instant,
     "day of the year": lambda times: times.days_into("Y") + 1,
     "day of the month": lambda times: times.days_into("M") + 1,
-    "day of the week": lambda times: (times.clock // DAY + 3) % 7,  # 1970 began on a Thursday
+    "day of the week": lambda times: (times.clock // DAY + EPOCH_WEEKDAY) % 7,
     "time of day": lambda times: times.clock % DAY / HOUR,
     "hour": lambda times: times.clock % DAY // HOUR,
 }

@@ -1,6 +1,8 @@
 """Any other step, through skl2onnx. Each is tried on made-up rows before it is trusted."""
 
+import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import KNNImputer
 from sklearn.utils import get_tags
 
 from .._data.matrix import to_numpy
@@ -17,8 +20,11 @@ from .graph import OPSETS
 from .inputs import Cell, Inputs, cells_of
 
 TYPES = {np.float64: DoubleTensorType, np.float32: FloatTensorType, object: StringTensorType}
-N_ROWS = 32
-WORD = r"[\p{L}\p{N}_]{2,}"
+N_TRIAL_ROWS = 32
+# A token pattern for whole words of some least length, such as scikit-learn's default.
+WHOLE_WORDS = re.compile(r"(?:\(\?u\))?(\\b|)((?:\\w)+\+)\1")
+# Python's \w. The runtime's own knows only ASCII.
+WORD_CHARACTER = r"[\p{L}\p{N}_]"
 
 
 def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> list[Cell]:
@@ -31,7 +37,7 @@ def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> li
         except Exception as error:
             failure = error
             continue
-        x = inputs.text(cells[0]) if is_text else graph.cast(inputs.numbers(cells), dtype)
+        x = inputs.text(cells[0]) if is_text else graph.cast(inputs.numbers_for(step, cells), dtype)
         result = graph.cast(graph("Reshape", graph.include(model, x), [-1, width]), np.float64)
         if dtype is np.float32:
             inputs.remarks.append(f"The step {name!r} is computed in float32.")
@@ -46,11 +52,7 @@ def add_converted(inputs: Inputs, cells: list[Cell], name: str, step: Any) -> li
 
 def _convert(step: Any, n_columns: int, dtype: Any) -> tuple[onnx.ModelProto, int, bool]:
     """The graph, its width, and whether missing cells stay so, which some converters forget."""
-    options = None
-    if dtype is object:
-        # skl2onnx's own pattern knows only ASCII, and its locale is not on every machine.
-        is_usual = step.token_pattern == CountVectorizer().token_pattern and step.analyzer == "word"
-        options = {id(step): {"locale": "C.UTF-8", "tokenexp": WORD if is_usual else None}}
+    options = {id(step): _text_options(step)} if dtype is object else None
     types = [("x", TYPES[dtype]([None, n_columns]))]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -59,8 +61,7 @@ def _convert(step: Any, n_columns: int, dtype: Any) -> tuple[onnx.ModelProto, in
             given = rows = _documents(step)
         else:
             rows = _numbers(step, n_columns).astype(dtype)
-            names = getattr(step, "feature_names_in_", None)
-            given = rows.astype(float) if names is None else pd.DataFrame(rows, None, names, float)
+            given = _as_fitted(step, rows)
         expected = to_numpy(step.transform(given))
     actual = run(model, {"x": rows.reshape(len(rows), -1)})[-1].reshape(expected.shape)
     keeps_nan = pd.isna(rows).any() and np.array_equal(pd.isna(rows), np.isnan(expected))
@@ -68,9 +69,18 @@ def _convert(step: Any, n_columns: int, dtype: Any) -> tuple[onnx.ModelProto, in
     if not np.allclose(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=True):
         raise ValueError(
             "its graph does not give the step's own results. For a vectorizer, that happens with "
-            "sublinear_tf, and with stop words beside n-grams."
+            "sublinear_tf, with stop words beside n-grams, and with some letters beyond ASCII."
+            if dtype is object
+            else "its graph does not give the step's own results."
         )
     return model, expected.shape[1], bool(keeps_nan)
+
+
+def _text_options(step: Any) -> dict[str, Any]:
+    words = step.analyzer == "word" and WHOLE_WORDS.fullmatch(step.token_pattern or "")
+    pattern = words[2].replace(r"\w", WORD_CHARACTER) if words else None
+    # skl2onnx's own locale is not on every machine.
+    return {"locale": "C.UTF-8", "tokenexp": pattern}
 
 
 def run(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> list[Any]:
@@ -79,22 +89,40 @@ def run(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> list[Any]:
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
 
 
+def _as_fitted(step: Any, rows: np.ndarray) -> Any:
+    names = getattr(step, "feature_names_in_", None)
+    return rows.astype(float) if names is None else pd.DataFrame(rows, columns=names, dtype=float)
+
+
 def _numbers(step: Any, n_columns: int) -> np.ndarray:
+    """Rows around zero, and around the training rows if the step shows where those were."""
     rng, tags = np.random.default_rng(0), get_tags(step).input_tags
-    rows = rng.lognormal(size=(N_ROWS, n_columns))
+    rows = rng.lognormal(size=(N_TRIAL_ROWS, n_columns))
     if not tags.positive_only:
         rows *= rng.choice([-1, 1], rows.shape)
     # Converters go wrong at ties and at zero.
-    rows[: N_ROWS // 4], rows[0] = rows[: N_ROWS // 4].round(), 0
+    rows[: N_TRIAL_ROWS // 4], rows[0] = rows[: N_TRIAL_ROWS // 4].round(), 0
+    if isinstance(step, KNNImputer):
+        means = to_numpy(step.transform(_as_fitted(step, np.full((1, n_columns), np.nan))))
+        rows = np.vstack([rows, rows + means[:, :n_columns]])
+    else:
+        with suppress(AttributeError):  # of a step that has no inverse
+            n_outputs = len(step.get_feature_names_out())
+            outputs = rng.normal(size=(N_TRIAL_ROWS, n_outputs))
+            rows = np.vstack([rows, to_numpy(step.inverse_transform(outputs))])
     return np.where(tags.allow_nan & (rng.random(rows.shape) < 0.1), np.nan, rows)
 
 
 def _documents(step: Any) -> np.ndarray:
     """Every known term: repeated, in capitals, and with stop words and accents around it."""
     terms = np.random.default_rng(0).permutation(sorted(step.vocabulary_))
-    parts = [" ".join(part).split() for part in np.array_split(terms, min(N_ROWS, len(terms)))]
+    parts = [
+        " ".join(part).split() for part in np.array_split(terms, min(N_TRIAL_ROWS, len(terms)))
+    ]
     stop_word = max(step.get_stop_words() or ["a"])
-    joints = [" ", ", a ", f" {stop_word} ", "\N{LATIN SMALL LETTER E WITH ACUTE} "]
+    accent = "\N{LATIN SMALL LETTER E WITH ACUTE}"
+    joints = [" ", ", a ", f" {stop_word} ", f"{accent} "]
     texts = [joint.join(words + 2 * words[:1]) for words in parts for joint in joints]
-    texts.append(" ".join([*terms[:N_ROWS], *2 * [terms[0]]]))
+    texts.append(" ".join([*terms[:N_TRIAL_ROWS], *2 * [terms[0]]]))
+    texts.append(terms[0] + accent)
     return np.array([*texts, *(text.upper() + "!" for text in texts[:: len(joints)])], object)

@@ -18,15 +18,17 @@ from .inputs import Cell, Inputs, cells_of
 from .lookup import number_codes, one_hot, text_codes
 
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
+# The graph's arithmetic rounds differently from NumPy's, so computed levels match only closely.
+RELATIVE_ROUNDING = 1e-6
 
 
 def add_encoder(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
-    """Where the encoder would raise an error for an unknown value, the graph gives NaN."""
     graph, step, encoded = inputs.graph, _plain(step), []
     owners = [name.partition("_")[0] for name in step.get_feature_names_out()]
     for column, (cell, levels) in enumerate(zip(cells, step.categories_)):
         codes, unknown = _codes(inputs, cell, levels)
         raises = getattr(step, "handle_unknown", None) == "error"
+        # Row 0 of the table is for unknown values.
         values = np.concatenate([levels[:1] if raises else np.array([unknown], object), levels])
         own = np.flatnonzero(np.equal(owners, f"x{column}"))
         table = _results(step, column, values)[:, own]
@@ -43,7 +45,7 @@ def add_encoder(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
         else:
             x = graph("Gather", table.astype(np.float64), codes)
         if raises:
-            x = graph("Where", graph("Equal", graph("Reshape", codes, [-1, 1]), 0), np.nan, x)
+            graph.reject(graph("Equal", graph("Reshape", codes, [-1, 1]), 0))
         encoded += cells_of(x, len(own))
     return encoded
 
@@ -64,11 +66,20 @@ def _codes(inputs: Inputs, cell: Cell, levels: np.ndarray) -> tuple[str, Any]:
     if all(isinstance(level, Real) for level in known):
         numbers = np.where(is_missing, np.nan, levels).astype(np.float64)
         if not pd.Index(numbers[~is_missing]).has_duplicates:
-            return number_codes(inputs, cell, numbers, codes), max(known, default=0) + 1
+            margin = _margin(numbers[~is_missing]) if cell.source is None else 0
+            unknown = 2 * max(map(abs, known), default=0) + 1
+            ranges = np.array([numbers - margin, numbers + margin])
+            return number_codes(inputs, cell, numbers, ranges), unknown
     if not all(isinstance(level, str) for level in known):
         inputs.refuse(cell, "its categories are neither text nor numbers that float64 holds.")
     table = dict(zip(np.where(is_missing, "", levels).tolist(), codes.tolist()))
     return text_codes(inputs.graph, inputs.text(cell), table), max(known) + "?"
+
+
+def _margin(numbers: np.ndarray) -> float:
+    """How far rounding may move a level, without coming near to another."""
+    gap = np.diff(np.sort(numbers)).min(initial=np.inf)
+    return min(RELATIVE_ROUNDING * np.abs(numbers).max(initial=0), gap / 4)
 
 
 def _results(step: Any, column: int, values: np.ndarray) -> Any:

@@ -1,6 +1,5 @@
 """Steps that skl2onnx computes only in float32, or gets wrong at a tie or at zero."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +10,8 @@ from .graph import Graph
 from .lookup import last_at_most, one_hot
 
 
-def _keeping_nan(graph: Graph, x: str, result: str) -> str:
-    return graph("Where", graph("IsNaN", x), np.nan, result)
-
-
 def _binarizer(graph: Graph, x: str, step: Any) -> str:
-    return _keeping_nan(
-        graph, x, graph.cast(graph("Greater", x, float(step.threshold)), np.float64)
-    )
+    return graph.cast(graph("Greater", x, float(step.threshold)), np.float64)
 
 
 def _normalizer(graph: Graph, x: str, step: Any) -> str:
@@ -28,7 +21,7 @@ def _normalizer(graph: Graph, x: str, step: Any) -> str:
 
 
 def _polynomial(graph: Graph, x: str, step: Any) -> str:
-    """Each product picks its factors in turn, and ones when it has no more."""
+    """Each term is a product of `degree` columns. A column of ones fills out the lower terms."""
     n_columns, degree = step.n_features_in_, step.powers_.sum(1).max()
     padded = graph("Pad", x, [0, 0, 0, 1], 1.0)
     counts = np.c_[step.powers_, degree - step.powers_.sum(1)]
@@ -38,26 +31,23 @@ def _polynomial(graph: Graph, x: str, step: Any) -> str:
 
 def _power(graph: Graph, x: str, step: Any) -> str:
     """Yeo-Johnson is Box-Cox of 1 + |x|, with the mirrored power below zero."""
-    power: Any = step.lambdas_
-    base, sign = x, graph.constant(1.0)
-    if step.method == "yeo-johnson":
+    if step.method == "box-cox":
+        graph.reject_any(graph("LessOrEqual", x, 0.0))
+        result = _box_cox(graph, x, step.lambdas_)
+    else:
         is_negative = graph("Less", x, 0.0)
-        base, power = (
-            graph("Add", graph("Abs", x), 1.0),
-            graph("Where", is_negative, 2 - power, power),
-        )
-        sign = graph("Where", is_negative, -1.0, 1.0)
-    raised = graph("Div", graph("Sub", graph("Pow", base, power), 1.0), power)
-    result = graph("Where", graph("Equal", power, 0.0), graph("Log", base), raised)
-    result = graph("Mul", result, sign)
+        power = graph("Where", is_negative, 2 - step.lambdas_, step.lambdas_)
+        size = _box_cox(graph, graph("Add", graph("Abs", x), 1.0), power)
+        result = graph("Where", is_negative, graph("Neg", size), size)
     if not step.standardize:
         return result
-    # The step's own scaler is private, but two values of each column show it.
-    plain = copy.deepcopy(step).set_output(transform="default")
-    vars(plain).pop("feature_names_in_", None)
-    values = plain.inverse_transform(np.outer([0, 1e-2], np.ones(step.n_features_in_)))
-    center, near = plain.set_params(standardize=False).transform(values)
-    return graph("Div", graph("Sub", result, center), (near - center) / 1e-2)
+    # The scaler is private, but where a power flattens a column no public method reveals it.
+    return graph("Div", graph("Sub", result, step._scaler.mean_), step._scaler.scale_)
+
+
+def _box_cox(graph: Graph, x: str, power: Any) -> str:
+    raised = graph("Div", graph("Sub", graph("Pow", x, power), 1.0), power)
+    return graph("Where", graph("Equal", power, 0.0), graph("Log", x), raised)
 
 
 def _bins(graph: Graph, x: str, step: Any) -> str:
@@ -65,8 +55,7 @@ def _bins(graph: Graph, x: str, step: Any) -> str:
     for column, edges in enumerate(step.bin_edges_):
         values = graph.columns(x, [column])
         found = graph.cast(last_at_most(graph, np.append(-np.inf, edges[1:-1]), values), np.float64)
-        found = found if step.encode == "ordinal" else one_hot(graph, found, len(edges) - 1)
-        parts.append(_keeping_nan(graph, values, found))
+        parts.append(found if step.encode == "ordinal" else one_hot(graph, found, len(edges) - 1))
     return graph.beside(parts)
 
 

@@ -20,6 +20,7 @@ class Graph:
         self.constants: list[Any] = []
         self.functions: dict[tuple[str, str], Any] = {}
         self.opsets = dict(OPSETS)
+        self.rejected: list[str] = []
 
     def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
@@ -42,6 +43,21 @@ class Graph:
 
     def beside(self, parts: list[str]) -> str:
         return self("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+
+    def reject(self, mask: str) -> None:
+        """Mark the rows (rows, 1) for which Python raises an error, as a graph cannot raise one.
+
+        A NaN among the features would not do, since an imputer or a network would fill it in.
+        """
+        self.rejected.append(mask)
+
+    def reject_any(self, mask: str) -> None:
+        """`reject`, for a mask (rows, columns)."""
+        self.reject(self("Greater", self("ReduceSum", self.cast(mask, np.float64), [1]), 0.0))
+
+    def reject_unless_finite(self, x: str) -> None:
+        total = self("ReduceSum", x, [1])
+        self.reject(self("IsNaN", self("Sub", total, total)))
 
     def include(self, model: onnx.ModelProto, x: str) -> str:
         """Run a model of one input on `x`, and return its last output."""
@@ -69,7 +85,7 @@ class Graph:
 
 
 def _add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
-    """`onnx.compose` would miss the outer names that a branch or a loop uses."""
+    """Rename all values. `onnx.compose` would miss the outer ones that a branch or loop uses."""
     for named in (*graph.input, *graph.output, *graph.value_info, *graph.initializer, *graph.node):
         named.name = named.name and prefix + named.name
     for node in graph.node:

@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from sklearn.utils import get_tags
 
 from .graph import Graph, describe
 
@@ -13,16 +14,21 @@ TEXT = "text, or the empty string if missing"
 
 
 class Cell(NamedTuple):
-    """One column of a table: of a tensor of numbers, a tensor of text, or else of the input."""
+    """A column between two steps: of `tensor`, or of the user's table if that is None."""
 
     position: int
     tensor: str | None = None
     is_text: bool = False
     origin: int | None = None  # the input that an imputer made it from
 
+    @property
+    def source(self) -> int | None:
+        """The user's column whose values these are, or None if a step has computed them."""
+        return self.position if self.tensor is None else self.origin
+
 
 class NeedsInputPerColumn(Exception):
-    pass
+    """One matrix of numbers cannot hold the input, so the export starts again."""
 
 
 def cells_of(tensor: str, width: int) -> list[Cell]:
@@ -43,12 +49,11 @@ class Inputs:
             raise NeedsInputPerColumn
 
     def refuse(self, cell: Cell, reason: str) -> NoReturn:
-        origin = cell.position if cell.tensor is None else cell.origin
-        name = cell.position if origin is None else self.names[origin]
+        name = cell.position if cell.source is None else self.names[cell.source]
         raise ValueError(f"Column {name!r} cannot be exported to ONNX: {reason}")
 
     def require_unfilled(self, cell: Cell) -> None:
-        """For a step that has learned a level for blanks, which the graph has filled in before."""
+        """Refuse a level for blanks behind an imputer, which in the graph fills every blank."""
         if cell.tensor in self.filled:
             self.refuse(
                 cell,
@@ -72,7 +77,7 @@ class Inputs:
     def numbers(self, cells: list[Cell]) -> str:
         """float64 (rows, cells)."""
         graph, parts = self.graph, []
-        for (tensor, is_text), group in groupby(cells, lambda cell: cell[1:3]):
+        for (tensor, is_text), group in groupby(cells, lambda cell: (cell.tensor, cell.is_text)):
             run = list(group)
             if is_text:
                 self.refuse(run[0], "it is text that a step reads as numbers. Convert it first.")
@@ -83,8 +88,15 @@ class Inputs:
                 parts.append(graph.cast(picked, np.float64))
         return graph.beside(parts)
 
+    def numbers_for(self, step: Any, cells: list[Cell]) -> str:
+        """`numbers`, rejecting rows with missing values if the step does."""
+        x = self.numbers(cells)
+        if not get_tags(step).input_tags.allow_nan:
+            self.graph.reject_unless_finite(x)
+        return x
+
     def text(self, cell: Cell) -> str:
-        """(rows, 1)."""
+        """Strings (rows, 1)."""
         self.require_per_column()
         if cell.tensor is not None and not cell.is_text:
             self.refuse(cell, "it is numbers that a step reads as text.")

@@ -29,15 +29,15 @@ def write_model(parts: Unwrapped, path: str, dtype: np.dtype) -> None:
     classes = np.asarray(classifier.classes_)
     if classifier._is_multilabel_:
         graph.cast(graph("Greater", proba, 0.5), np.int64, output=label)
-        of_label = describe(label, np.int64, len(classes))
+        label_output = describe(label, np.int64, len(classes))
     else:
         labels = _with_no_label(classes)
-        graph("Gather", labels, _codes(graph, proba, classes, parts.threshold), output=label)
-        of_label = describe(label, labels.dtype)
+        codes = _predicted_codes(graph, proba, classes, parts.threshold)
+        graph("Gather", labels, codes, output=label)
+        label_output = describe(label, labels.dtype)
     declared, description = inputs.declared()
-    model = graph.model(
-        declared, [of_label, describe(probabilities, dtype, len(classes))], description
-    )
+    outputs = [label_output, describe(probabilities, dtype, len(classes))]
+    model = graph.model(declared, outputs, description)
     onnx.checker.check_model(model)
     onnx.save(model, path)
 
@@ -60,10 +60,10 @@ def _read(parts: Unwrapped, dtype: np.dtype, per_column: bool) -> tuple[Inputs, 
 def _logits(graph: Graph, x: str, classifier: Any) -> str:
     """(members, rows, logits)."""
     if isinstance(classifier, LinearClassifier):
-        coef, intercept = (
-            to_numpy(v).astype(float) for v in (classifier.coef_, classifier.intercept_)
-        )
+        coef = to_numpy(classifier.coef_).astype(float)
+        intercept = to_numpy(classifier.intercept_).astype(float)
         return graph("Add", graph("MatMul", x, coef.T[None]), intercept)
+    graph.reject_any(graph("IsInf", x))
     width = len(classifier._encoding_ or range(classifier.n_features_in_))
     if isinstance(classifier, MLPClassifier):
         return graph.include(export_network(classifier.module_, width), x)
@@ -79,7 +79,10 @@ def _probabilities(graph: Graph, logits: str, classifier: Any) -> str:
     # This is NaN for a row with a logit that is not finite, which a runtime's softmax may hide.
     zero = graph("ReduceSum", graph("Sub", logits, logits), [2])
     of_members = graph("Where", graph("IsNaN", zero), np.nan, of_members)
-    return graph("ReduceMean", of_members, [0], keepdims=0)
+    proba = graph("ReduceMean", of_members, [0], keepdims=0)
+    for is_rejected in graph.rejected:
+        proba = graph("Where", is_rejected, np.nan, proba)
+    return proba
 
 
 def _with_no_label(classes: np.ndarray) -> np.ndarray:
@@ -91,14 +94,12 @@ def _with_no_label(classes: np.ndarray) -> np.ndarray:
         least, most = np.iinfo(classes.dtype).min, np.iinfo(classes.dtype).max
         spare = most if kind == "u" else least if -1 in classes else -1
         return np.append(classes, classes.dtype.type(spare))
-    return (
-        np.append(classes, False)
-        if kind == "b"
-        else np.append(classes.astype(str), "").astype(object)
-    )
+    if kind == "b":
+        return np.append(classes, False)
+    return np.append(classes.astype(str), "").astype(object)
 
 
-def _codes(graph: Graph, proba: str, classes: np.ndarray, rule: Threshold | None) -> str:
+def _predicted_codes(graph: Graph, proba: str, classes: np.ndarray, rule: Threshold | None) -> str:
     if rule:
         positive = classes.tolist().index(rule.pos_label)
         least = rule.threshold if rule.response_method == "predict_proba" else expit(rule.threshold)

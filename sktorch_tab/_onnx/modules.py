@@ -1,7 +1,9 @@
 """Networks through torch's exporter."""
 
+import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -32,7 +34,7 @@ class _Logits(nn.Module):
 
 def export_network(network: Network, width: int) -> onnx.ModelProto:
     model = _export(_Logits(lambda x: network.layers[-1](network.last_hidden(x)), network), width)
-    _round_for_erf(model.graph)
+    _gelu_in_float32(model.graph)
     return model
 
 
@@ -49,8 +51,7 @@ def _export(module: nn.Module, width: int) -> onnx.ModelProto:
         "torch's exporter cannot follow the module for any number of rows. It may branch on its "
         "values, or call len(x) where x.shape[0] would do"
     )
-    with own_torch_modes(), seeded_torch(0), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # of torch's own use of its tree specs
+    with own_torch_modes(), seeded_torch(0), _quiet_exporter():
         try:
             program: Any = torch.onnx.export(
                 module.eval(),
@@ -69,8 +70,21 @@ def _export(module: nn.Module, width: int) -> onnx.ModelProto:
     return model
 
 
-def _round_for_erf(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime has the error function only in float32."""
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """torch warns of its own use of deprecated code, and logs that torchvision is missing."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _gelu_in_float32(graph: onnx.GraphProto) -> None:
+    """GELU needs the error function, which ONNX Runtime has only in float32."""
     nodes = []
     for node in graph.node:
         if node.op_type != "Gelu":

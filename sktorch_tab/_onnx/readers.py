@@ -1,14 +1,16 @@
 """A network's reading of raw columns: numbers, category codes and the parts of dates."""
 
+import decimal
 import unicodedata
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._columns.categories import Category
-from .._columns.dates import DAY, HOUR, DatePart
+from .._columns.categories import SIGNIFICANT_DIGITS, Category
+from .._columns.dates import DAY, EPOCH_WEEKDAY, HOUR, DatePart
 from .._columns.encoding import Encoding, all_readers
 from .._columns.numbers import Number
 from .graph import Graph
@@ -22,7 +24,7 @@ ZONE_YEARS = ("1900", "2100")
 
 
 def add_readers(inputs: Inputs, cells: list[Cell], encoding: Encoding) -> str:
-    """The encoded matrix."""
+    """The matrix that `encode` gives in Python."""
     graph = inputs.graph
     parts: list[str | float] = []  # a number stands for a constant column
     times: dict[int, tuple[str, str]] = {}
@@ -70,33 +72,67 @@ def _codes(inputs: Inputs, cell: Cell, category: Category) -> str:
     if is_numeric.all() and not cell.is_text:
         numbers = np.array([float(name or "nan") for name in names])
         if not pd.Index(numbers).has_duplicates:
-            return number_codes(inputs, cell, numbers, np.arange(len(numbers)) + 1)
+            return number_codes(inputs, cell, numbers, _matching_ranges(category, numbers))
     if "" in category.levels:
         inputs.require_unfilled(cell)
     if category.is_also_number:
         inputs.refuse(cell, "its codes differ as text but not as numbers. Make it categorical.")
-    return text_codes(
-        inputs.graph, _stripped(inputs.graph, inputs.text(cell)), _spellings(category)
-    )
+    return _text_codes(inputs.graph, _stripped(inputs.graph, inputs.text(cell)), category)
 
 
-def _spellings(category: Category) -> dict[str, int]:
-    """The code of each spelling that training saw, and of other likely ones, as Python reads it."""
+def _matching_ranges(category: Category, numbers: np.ndarray) -> np.ndarray:
+    """(2, levels): the least and greatest numbers that Python rounds to each level."""
+    ranges, digits = np.array([numbers, numbers]), decimal.Context(SIGNIFICANT_DIGITS)
+    # Python matches some levels only exactly, such as two that round to the same number.
+    of_next = category.codes_of(np.nextafter(numbers, np.inf).tolist())
+    is_rounded = (of_next == np.arange(len(numbers)) + 1) & (abs(numbers) < 10**SIGNIFICANT_DIGITS)
+    for at in np.flatnonzero(is_rounded):
+        level = digits.create_decimal(numbers[at])
+        neighbours = np.array([digits.next_minus(level), digits.next_plus(level)], float)
+        ranges[:, at] = (float(level) + neighbours) / 2
+    return np.array([np.minimum(ranges[0], numbers), np.maximum(ranges[1], numbers)])
+
+
+def _text_codes(graph: Graph, text: str, category: Category) -> str:
+    """Look text up in lower case, and as it is where only its case tells two levels apart."""
+    spellings = _spellings(category)
+    lowered = [each.encode().lower().decode() for each in spellings]  # ASCII only, as `_lowered`
+    loose = {each: code for each in lowered if (code := category.loose_code(each))}
+    exact = {
+        spelling: code
+        for spelling, lower, code in zip(spellings, lowered, category.codes_of(spellings).tolist())
+        if code != loose.get(lower, 0)
+    }
+    codes = text_codes(graph, _lowered(graph, text), loose)
+    if not exact:
+        return codes
+    exact_codes = text_codes(graph, text, exact)
+    return graph("Where", graph("Equal", exact_codes, 0), codes, exact_codes)
+
+
+def _spellings(category: Category) -> list[str]:
+    """Those that training saw, and other likely ones."""
     known = [*category.levels, *category.spellings, "?"]
-    others = [
+    variants = [
         str.lower,
         str.upper,
         str.title,
         "{}.0".format,
-        lambda s: unicodedata.normalize("NFD", s),
+        partial(unicodedata.normalize, "NFD"),
     ]
-    texts = list(dict.fromkeys([*known, *(other(text) for other in others for text in known)]))
-    codes = category.codes_of(texts)
-    return {text: code for text, code in zip(texts, codes.tolist()) if code}
+    return list(dict.fromkeys([*known, *(vary(text) for vary in variants for text in known)]))
+
+
+def _lowered(graph: Graph, text: str) -> str:
+    """With ASCII letters in lower case. No other locale is on every machine."""
+    # The operator refuses zero strings, so one is added and then cut off.
+    padded = graph("Concat", graph("Reshape", text, [-1]), [""], axis=0)
+    lowered = graph("StringNormalizer", padded, case_change_action="LOWER", locale="C")
+    return graph("Slice", lowered, [0], [-1])
 
 
 def _stripped(graph: Graph, text: str) -> str:
-    """Without the spaces around it. Splitting leaves nothing of a blank, so one is put behind."""
+    """Text without outer spaces. A blank splits into no words, so an empty one is appended."""
     words = graph("StringSplit", text, maxsplit=0)
     graph.nodes[-1].output.append(f"{words}/counts")
     blank = graph("Expand", [[[""]]], graph("Concat", graph("Shape", text), [1], axis=0))
@@ -150,7 +186,7 @@ def _date_part(graph: Graph, instant: str, clock: str, part: str) -> str:
     if part == "hour":
         return whole(rest(clock, DAY), HOUR)
     if part == "day of the week":
-        return rest(graph("Add", whole(clock, DAY), 3.0), 7)
+        return rest(graph("Add", whole(clock, DAY), float(EPOCH_WEEKDAY)), 7)
     unit = "Y" if part == "day of the year" else "M"
     starts = np.arange(*CYCLE.astype(f"datetime64[{unit}]")).astype("datetime64[D]").astype(float)
     day = rest(whole(clock, DAY), np.ptp(CYCLE.astype("datetime64[D]").astype(float)))

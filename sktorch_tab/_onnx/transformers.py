@@ -29,7 +29,7 @@ def add_steps(inputs: Inputs, cells: list[Cell], steps: list[tuple[str, Any]]) -
         elif kind is SimpleImputer:
             cells = _add_imputer(inputs, cells, step)
         elif kind in FORMULAS:
-            result = FORMULAS[kind](inputs.graph, inputs.numbers(cells), step)
+            result = FORMULAS[kind](inputs.graph, inputs.numbers_for(step, cells), step)
             cells = cells_of(result, len(step.get_feature_names_out()))
         elif kind in ENCODERS:
             cells = add_encoder(inputs, cells, step)
@@ -60,7 +60,7 @@ def _add_branches(inputs: Inputs, name: str, branches: list[Any], weights: Any) 
 
 
 def _add_imputer(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
-    """skl2onnx's is for float32 alone, and has no indicator and no missing text."""
+    """skl2onnx's imputer takes only float32, and lacks the indicator and missing text."""
     graph, marker, filled, flags = inputs.graph, step.missing_values, [], []
     for cell, value in zip(cells, step.statistics_):
         # Digits that were saved as text stay part of a numeric input, unless a step needs the text.
@@ -77,8 +77,7 @@ def _add_imputer(inputs: Inputs, cells: list[Cell], step: Any) -> list[Cell]:
         # A column that was empty in training is dropped.
         if not pd.isna(value):
             fill = [value if is_text else float(value)]
-            origin = cell.position if cell.tensor is None else cell.origin
-            filled.append(Cell(0, graph("Where", is_missing, fill, x), is_text, origin))
+            filled.append(Cell(0, graph("Where", is_missing, fill, x), is_text, cell.source))
             if is_text and pd.isna(marker):
                 inputs.filled.add(filled[-1].tensor)
     flagged = step.indicator_.features_ if step.add_indicator else ()
