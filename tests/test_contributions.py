@@ -16,6 +16,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from torch import nn
 
@@ -155,6 +156,38 @@ def test_steps_get_the_frames_that_they_were_fitted_on(frame, rng):
     model = make_pipeline(pre.FunctionTransformer(same_kind), columns, LogisticRegression())
     table = contribution_table(model.fit(X, pd.isna(levels)), X[:30], X)
     assert_allclose(table["level"], model.decision_function(X[:30]) - table["baseline"])
+
+
+@pytest.mark.parametrize("n_explained", [1, 40])
+def test_an_interaction_is_found_in_sorted_rows(n_explained):
+    """Where the first column changes, the second is the same in both rows."""
+    X = np.c_[np.arange(40) <= n_explained // 2, np.arange(40) % 4 == 2].astype(float)
+    X[[0, 1, -1], 1] = n_explained == 1
+    product = pre.FunctionTransformer(lambda x: x[:, :1] * x[:, 1:])
+    model = make_pipeline(product, LogisticRegression()).fit(X, X.all(1))
+    values = contribution_table(model, X[:n_explained], X).to_numpy()[:, 1:]
+    expected = exact_shapley(model.decision_function, X[:n_explained], X)
+    assert_allclose(values, expected, atol=0.1 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
+def test_steps_that_mix_the_columns_of_a_raw_frame(frame):
+    X, y = applicants(60)
+    X = frame(X.drop(columns="plan").assign(wait=pd.to_timedelta(X["age"], "s")))
+    columns = make_column_transformer((pre.OneHotEncoder(), ["shop"]), ("passthrough", ["age"]))
+    model = make_pipeline(columns, PCA(2), LogisticRegression()).fit(X, y > 0)
+    table = contribution_table(model, X[:2], X)
+    assert_allclose(table[["baseline", "shop", "age"]].sum(axis=1), model.decision_function(X[:2]))
+
+
+@pytest.mark.parametrize("cell", [2, None])
+def test_a_polars_row_does_not_narrow_the_backgrounds_types(cell):
+    X, y = linear_data(60, 2)
+    background = pl.DataFrame(X, ["a", "b"])
+    model = make_pipeline(SimpleImputer(), PCA(), LogisticRegression()).fit(background, y)
+    row = pl.DataFrame({"a": [cell], "b": [1]})
+    expected = contribution_table(model, row.cast(pl.Float64), background)
+    assert_allclose(contribution_table(model, row, background), expected)
 
 
 def test_documents_are_explained_by_their_terms():

@@ -28,20 +28,21 @@ def contributions(parts: Unwrapped, X: Any, background: Any, target: Any) -> pd.
     is_sparse = any(map(sp.issparse, matrices))
     stacked = [sp.csr_array(each) if is_sparse else to_numpy(each) for each in matrices]
     matrix = sp.vstack(stacked, format="csr") if is_sparse else np.concatenate(stacked)
-    explained, everyone = np.arange(matrices[0].shape[0]), np.arange(matrix.shape[0])
-    compared = everyone[-matrices[-1].shape[0] :]
+    explained = np.arange(matrices[0].shape[0])
+    compared = np.arange(matrix.shape[0])[-matrices[-1].shape[0] :]
 
-    # Documents and dicts are no table, and there the vectorizer's features are what explains.
+    # Documents and dicts have no columns, so the vectorizer's features explain them.
     is_table = len(X.shape) == 2 if hasattr(X, "shape") else not isinstance(X[0], str | dict)
     if parts.transformers and is_table:
-        names, game = _game_of_steps(parts, given, matrix)
+        names, game = _game_of_steps(parts, given, matrix, explained)
     else:
         names = parts.feature_names()
         sources = sources_of(getattr(classifier, "_encoding_", None), len(names))
-        game = Game(matrix, matrix, sources, len(names), classifier._matrix_logits)
+        game = Game(matrix, sources, len(names), classifier._matrix_logits)
     if "baseline" in names:
         raise ValueError("A column is named 'baseline', as the table's first is. Rename it.")
-    require_memory(24.0 * len(explained) * len(names), CPU, "Explain fewer rows at a time.")
+    n_bytes = 3 * 8.0 * len(explained) * len(names)  # the table, and two arrays that make it
+    require_memory(n_bytes, CPU, "Explain fewer rows at a time.")
 
     logits = classifier._matrix_logits(matrix).astype(np.float64)
     targets, sign = _targets(classifier, logits[explained], target)
@@ -84,22 +85,25 @@ def _linear(
         entries = coef[target].astype(np.float64), (np.arange(n_features), game.sources)
         weights, rows = sp.csr_array(entries, (n_features, game.n_columns)), targets == target
         own = matrix[explained[rows]]
-        is_sparse = sp.issparse(own)
-        values[rows] = (
-            to_numpy(own @ weights) - mean @ weights if is_sparse else (own - mean) @ weights
-        )
+        if sp.issparse(own):
+            values[rows] = to_numpy(own @ weights) - mean @ weights
+        else:
+            values[rows] = (own - mean) @ weights
     return values
 
 
-def _game_of_steps(parts: Unwrapped, given: list[Any], matrix: Any) -> tuple[list[str], Game]:
-    """On the classifier's own features if each has one source, since that skips the steps."""
+def _game_of_steps(
+    parts: Unwrapped, given: list[Any], matrix: Any, explained: np.ndarray
+) -> tuple[list[str], Game]:
+    """Walk among the classifier's features if each has one source column, else among raw cells."""
     table, logits = RawTable(given), parts.classifier._matrix_logits
     n_columns = len(table.names)
 
     def read(rows: np.ndarray) -> Any:
         return parts.classifier._read(parts.transform(table.mixed(rows)))
 
-    if (sources := feature_sources(read, table.own_rows)) is not None:
-        return table.names, Game(matrix, matrix, sources, n_columns, logits)
-    game = Game(matrix, table.own_rows, np.arange(n_columns), n_columns, lambda r: logits(read(r)))
-    return table.names, game
+    if (sources := feature_sources(read, table.own_rows.shape, explained)) is not None:
+        return table.names, Game(matrix, sources, n_columns, logits)
+    return table.names, Game(
+        table.own_rows, np.arange(n_columns), n_columns, lambda r: logits(read(r)), table.numbers
+    )

@@ -8,14 +8,18 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._columns.frames import as_table, column_names, is_frame
+from .._columns.frames import as_table, column_names, columns_of, is_frame
+from .._columns.numbers import Number
 from .._data.device import CPU
 from .._data.matrix import to_numpy
 from .._data.memory import require_memory
 
+# A few rows to explain are repeated, so that their cells meet those of this many other rows.
+N_PARTNERS = 256
+
 
 class RawTable:
-    """Some tables end to end, in their own library and types, since steps may depend on those."""
+    """X above the background, in their own library and types, since steps may depend on those."""
 
     def __init__(self, given: list[Any]) -> None:
         tables = [as_table(each) for each in given]
@@ -35,12 +39,15 @@ class RawTable:
         elif isinstance(tables[0], pd.DataFrame):
             self.cells = pd.concat([each.reindex(columns=labels) for each in tables])
         else:
-            first, *others = (nw.from_native(each, eager_only=True) for each in tables)
-            alike = [nw.col(name).cast(dtype) for name, dtype in first.schema.items()]
-            self.cells = nw.concat([first, *(each.select(alike) for each in others)])
+            frames = [nw.from_native(each, eager_only=True) for each in tables]
+            casts = [
+                nw.col(name).cast(_common_type(frames[0].schema[name], frames[-1].schema[name]))
+                for name in labels
+            ]
+            self.cells = nw.concat([each.select(casts) for each in frames])
 
     def mixed(self, rows: np.ndarray) -> Any:
-        """A table that takes each cell from the row that `rows` has in its place."""
+        """A table whose cell (i, j) is that of row `rows[i, j]` in column j."""
         cells = self.cells
         if isinstance(cells, np.ndarray):
             return np.take_along_axis(cells, rows, axis=0)
@@ -50,20 +57,43 @@ class RawTable:
         columns = [column[own.copy()] for column, own in zip(cells.iter_columns(), rows.T)]
         return nw.concat([column.to_frame() for column in columns], how="horizontal").to_native()
 
+    def numbers(self, rows: np.ndarray) -> np.ndarray:
+        """`mixed`, with each cell that is not a number replaced by its rank as text."""
+        return np.column_stack(
+            [
+                Number(at).read(column)
+                if column.kind == "number"
+                else np.unique([str(cell) for cell in column.values], return_inverse=True)[1]
+                for at, column in enumerate(columns_of(self.mixed(rows)))
+            ]
+        )
 
-def feature_sources(read: Callable[[np.ndarray], Any], own_rows: np.ndarray) -> np.ndarray | None:
-    """The one column that changes each feature of these rows, or None if some feature has several.
 
-    Columns whose position has a given bit move to the next row together, and then the others do.
-    So the work grows only with the logarithm of their number.
+def _common_type(first: Any, second: Any) -> Any:
+    """A few rows may hold only whole numbers, or only nulls, in a column where others do not."""
+    if first == second or not (first.is_numeric() and second.is_numeric()):
+        return second if first == nw.Unknown else first
+    return nw.Int64 if first.is_integer() and second.is_integer() else nw.Float64
+
+
+def feature_sources(
+    read: Callable[[np.ndarray], Any], shape: tuple[int, ...], explained: np.ndarray
+) -> np.ndarray | None:
+    """The one column that changes each feature, or None if some feature has several.
+
+    Columns whose position has a given bit take their cells from another row, and then the other
+    columns do. So the work grows only with the logarithm of their number.
     """
-    before, positions = read(own_rows), np.arange(own_rows.shape[1])
+    # In sorted rows, neighbours would be too alike to show an interaction.
+    rows = np.append(np.arange(shape[0]), np.resize(explained, N_PARTNERS))
+    rows = np.random.default_rng(0).permutation(rows)[:, None]
+    partners, positions = np.roll(rows, 1), np.arange(shape[1])
+    before = read(np.broadcast_to(rows, (len(rows), shape[1])))
     sources = np.zeros(before.shape[1], int)
-    for bit in 2 ** np.arange(int(positions[-1]).bit_length()):
+    for bit in 2 ** np.arange((shape[1] - 1).bit_length()):
         has_bit = (positions & bit) > 0
         with_bit, without = (
-            _differs(before, read((own_rows + moves) % len(own_rows)))
-            for moves in (has_bit, ~has_bit)
+            _differs(before, read(np.where(moves, partners, rows))) for moves in (has_bit, ~has_bit)
         )
         if (with_bit & without).any():
             return None

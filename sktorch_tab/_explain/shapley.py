@@ -15,21 +15,21 @@ from scipy.stats import rankdata
 
 from .._data.matrix import BLOCK_CELLS, to_numpy
 
-# A row walks twice from each of so many references, or from fewer to stay within MAX_STEPS.
+# A row has two walks from each reference. There are fewer references if it would take more steps.
 MAX_REFERENCES, MAX_STEPS = 24, 2048
-N_CANDIDATES = 256  # for references
-# The background takes between so many walks: its rows are repeated, or sampled.
+N_CANDIDATES = 256  # background rows among which the references are chosen
+# A smaller background is repeated up to this many rows, and a larger one is sampled.
 MIN_BACKGROUND, MAX_BACKGROUND = 192, 4096
 
 
 class Game(NamedTuple):
-    """Rows of entries, each of which belongs to one of the columns that share the credit."""
+    """The cooperative game, whose players are the columns. Each owns some entries of a row."""
 
-    features: Any  # the classifier's matrix
-    rows: Any  # that, or positions of raw cells
+    rows: Any  # what a walk changes: the classifier's matrix, or positions of raw cells
     sources: np.ndarray  # the column behind each entry of a row
     n_columns: int
-    logits: Callable[[np.ndarray], np.ndarray]
+    logits: Callable[[np.ndarray], np.ndarray]  # of such rows
+    numbers: Callable[[Any], np.ndarray] = to_numpy  # of such rows, to tell how alike they are
 
 
 def shapley_values(
@@ -82,7 +82,7 @@ def shapley_values(
 
 def _representatives(game: Game, candidates: np.ndarray, n_wanted: int) -> np.ndarray:
     """Kernel herding (Chen et al., 2010): each next row best fills what the others leave out."""
-    ranks = rankdata(np.nan_to_num(to_numpy(game.features[candidates]), nan=np.inf), axis=0)
+    ranks = rankdata(np.nan_to_num(game.numbers(game.rows[candidates]), nan=np.inf), axis=0)
     distances = cdist(ranks, ranks, "sqeuclidean")
     similarity = np.exp(-distances / (distances.mean() or 1))
     wanted, chosen = similarity.mean(0), []
@@ -102,7 +102,7 @@ def _parts(length: int, size: int) -> list[slice]:
 
 
 def _pairs(n_rows: int, n_walks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, walks and shares, such that all rows weigh the same, and so do all walks."""
+    """Pair rows with walks, and weight the pairs so that all rows count equally, as do walks."""
     cuts = np.union1d(n_walks * np.arange(n_rows + 1), n_rows * np.arange(n_walks + 1))
     return cuts[:-1] // n_walks, cuts[:-1] // n_rows, np.diff(cuts) / cuts[-1]
 
