@@ -21,7 +21,12 @@ from .inspection import importance_table
 __all__ = ["plot_history", "plot_importances", "plot_report", "plot_search"]
 
 _RAISES, _LOWERS, _NEITHER = "tab:blue", "tab:orange", "tab:gray"
-_MAX_NAMED_CURVES = 10
+# A network's direction is a correlation, and a weak one means an effect that goes both ways.
+_MIN_CLEAR_CORRELATION = 0.3
+# Of more ROC curves than this, only the worst few are coloured and named.
+_MAX_NAMED_CURVES, _N_WORST_CURVES = 10, 5
+# With more cells to a side, a grid has no room for a number in each.
+_MAX_ANNOTATED_CELLS = 12
 _MAX_CALIBRATION_BINS = 20
 
 
@@ -53,8 +58,7 @@ def plot_importances(model: Any, *, top: int | None = 20, ax: Axes | None = None
     ax = ax or _new_axes((7, 1.6 + 0.22 * len(shown)))
     colors = np.full(len(shown), _RAISES, object)
     if "direction" in shown:
-        # An MLP's weak correlation means an effect that goes both ways.
-        direction, clear = shown["direction"].to_numpy(), 0 if linear else 0.3
+        direction, clear = shown["direction"].to_numpy(), 0 if linear else _MIN_CLEAR_CORRELATION
         colors = np.select([direction > clear, direction < -clear], [_RAISES, _LOWERS], _NEITHER)
         positive = _shorten(classifier.classes_[1], 16)
         meanings = {_RAISES: f"raises P({positive})", _LOWERS: f"lowers P({positive})"}
@@ -72,7 +76,7 @@ def plot_importances(model: Any, *, top: int | None = 20, ax: Axes | None = None
 
 
 def plot_history(model: Any, *, metric: str = "loss", ax: Axes | None = None) -> Axes:
-    """Draw a figure of ``history_`` per epoch, for training and validation.
+    """Draw a metric of ``history_`` per epoch, for training and validation.
 
     Parameters
     ----------
@@ -106,7 +110,7 @@ def plot_history(model: Any, *, metric: str = "loss", ax: Axes | None = None) ->
     _legend(ax, lines, list(curves.values()), "best")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_xlabel("Epoch")
-    ax.set_ylabel({"loss": "Log loss", "acc": "Accuracy"}.get(metric, metric), parse_math=False)
+    ax.set_ylabel({"loss": "Loss", "acc": "Accuracy"}.get(metric, metric), parse_math=False)
     return ax
 
 
@@ -167,10 +171,11 @@ def plot_search(
     ax = ax or _new_axes((min(3 + 0.8 * len(x_labels), 14), min(2 + 0.5 * len(y_labels), 10)))
     image = ax.imshow(grid, origin="lower", aspect="auto")
     ax.figure.colorbar(image, ax=ax).set_label(f"Mean test {metric}", parse_math=False)
-    for (row, column), score in np.ndenumerate(grid if max(grid.shape) <= 12 else []):
-        color = "white" if np.asarray(image.norm(score)) < 0.6 else "black"
-        text = "\N{EN DASH}" if np.isnan(score) else f"{score:.3f}"
-        ax.text(column, row, text, ha="center", va="center", color=color)
+    if max(grid.shape) <= _MAX_ANNOTATED_CELLS:
+        for (row, column), score in np.ndenumerate(grid):
+            color = "white" if np.asarray(image.norm(score)) < 0.6 else "black"
+            text = "\N{EN DASH}" if np.isnan(score) else f"{score:.3f}"
+            ax.text(column, row, text, ha="center", va="center", color=color)
     best = getattr(search, "best_index_", None) if metric == chosen else None
     best = np.nanargmax(scores) if best is None else best
     corner = (columns[best] - 0.5, rows[best] - 0.5)
@@ -183,7 +188,7 @@ def plot_search(
     ):
         _label_ticks(axis, labels, 20)
         axis.set_label_text(name if key else "")
-    ax.tick_params("x", rotation=90 * (len(x_labels) > 12))
+    ax.tick_params("x", rotation=90 * (len(x_labels) > _MAX_ANNOTATED_CELLS))
     return ax
 
 
@@ -216,7 +221,7 @@ def plot_report(model: Any, X: Any, y: Any, *, ax: Any = None) -> Figure:
     4
     """
     classifier, proba = unwrap(model).classifier, np.asarray(model.predict_proba(X))
-    classes = outcomes = classifier.classes_
+    classes = outcomes = np.asarray(classifier.classes_)
     if classifier._is_multilabel_:
         truth = read_label_sets(y, len(proba), None, None, classes).labels
         codes, outcomes = truth.ravel() * 1, np.array(["no label", "a label"])
@@ -237,12 +242,16 @@ def plot_report(model: Any, X: Any, y: Any, *, ax: Any = None) -> Figure:
     is_binary = len(classes) == 2 and not classifier._is_multilabel_
     _draw_roc(roc, truth, proba, classes, [1] if is_binary else list(range(len(classes))))
     _draw_calibration(calibration, codes, of_outcomes, outcomes)
-    plot_importances(model, top=15, ax=importances)
+    if isinstance(classifier, LinearClassifier) and not hasattr(classifier, "feature_std_"):
+        importances.text(0.5, 0.5, "Coefficients set by hand have no importances.", ha="center")
+        importances.set_axis_off()
+    else:
+        plot_importances(model, top=15, ax=importances)
     return confusion.figure
 
 
 def _draw_confusion(ax: Axes, codes: np.ndarray, predicted: np.ndarray, classes: Any) -> None:
-    few = len(classes) <= 12
+    few = len(classes) <= _MAX_ANNOTATED_CELLS
     ConfusionMatrixDisplay.from_predictions(
         codes, predicted, labels=np.arange(len(classes)), include_values=few, colorbar=not few,
         values_format="d", cmap="Blues", ax=ax,
@@ -264,12 +273,12 @@ def _draw_roc(
     title = "ROC" if curves else "ROC needs two classes in y"
     if len(curves) > _MAX_NAMED_CURVES:
         title = f"ROC, mean AUC {np.mean([curve.roc_auc for curve in curves]):.3f}"
-        # Only the five lowest are coloured and named.
-        order = np.argsort([curve.roc_auc for curve in curves])
-        for rank, index in enumerate(order):
-            style = {"color": f"C{rank}", "zorder": 3} if rank < 5 else {"color": "lightgray"}
-            curves[index].line_.set(**style)
-        scored, curves = ([items[i] for i in order[:5]] for items in (scored, curves))
+        worst = np.argsort([curve.roc_auc for curve in curves])[:_N_WORST_CURVES]
+        for curve in curves:
+            curve.line_.set(color="lightgray")
+        scored, curves = [scored[at] for at in worst], [curves[at] for at in worst]
+        for rank, curve in enumerate(curves):
+            curve.line_.set(color=f"C{rank}", zorder=3)
     labels = [f"{_shorten(classes[c], 24)} (AUC {k.roc_auc:.3f})" for c, k in zip(scored, curves)]
     _legend(ax, [curve.line_ for curve in curves], labels, "lower right")
     ax.set(title=title, xlabel="False positive rate", ylabel="True positive rate")
@@ -314,9 +323,13 @@ def _legend(ax: Axes, handles: list[Any], labels: list[str], location: Any) -> N
 def _positions(candidates: list[dict[str, Any]], key: str | None) -> tuple[np.ndarray, list[str]]:
     """Each candidate's place along one axis, and the axis's labels, with numbers in order."""
     values = [candidate.get(key, "default") if key else "" for candidate in candidates]
-    order = [
-        (0, v, "") if isinstance(v, int | float | np.number) else (1, 0, str(v)) for v in values
-    ]
-    distinct = sorted(set(order))
-    labels = [text if is_text else f"{number:.3g}" for is_text, number, text in distinct]
-    return np.array([distinct.index(entry) for entry in order]), labels
+    entries = [_tick(value) for value in values]
+    distinct = sorted(set(entries))
+    return np.array([distinct.index(each) for each in entries]), [label for *_, label in distinct]
+
+
+def _tick(value: Any) -> tuple[bool, float, str]:
+    """A setting's label, behind keys that sort numbers first."""
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number):
+        return True, 0, str(value)
+    return False, float(value), f"{value:g}"

@@ -52,6 +52,15 @@ def test_a_report_on_rows_that_lack_a_class():
     assert len(axes[1].get_legend().get_texts()) == 2
 
 
+def test_a_report_on_coefficients_set_by_hand():
+    X, y = linear_data(n_columns=2)
+    model = make("exact")
+    model.coef_, model.intercept_, model.classes_ = [[1, -2]], [0], [0, 1]
+    confusion, *_, importances = plot_report(model, X, y).axes
+    assert confusion.get_title() == f"Accuracy {model.score(X, y):.3f}"
+    assert "set by hand" in importances.texts[0].get_text()
+
+
 def test_history():
     model = make("mlp").fit(*linear_data())
     lines = plot_history(make_pipeline(model), metric="acc").lines
@@ -71,6 +80,13 @@ def test_the_heat_map_marks_the_best_cell(search):
     assert ax.images[0].get_array()[0, 2] == fitted.best_score_
     with pytest.raises(ValueError, match="name one or two"):
         plot_search(fitted, x="C", y="tol")
+
+
+def test_the_heat_map_shows_settings_as_they_were_given():
+    grid = {"C": [0.9995, 0.9999, 1024], "fit_intercept": [True, False]}
+    ax = plot_search(GridSearchCV(make("exact"), grid, cv=2).fit(*linear_data()))
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0.9995", "0.9999", "1024"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["False", "True"]
 
 
 @pytest.mark.parametrize("n_rows", [150, 5000])
