@@ -1,5 +1,6 @@
 """The numbers and codes that each kind of cell is read as."""
 
+import datetime
 import unicodedata
 
 import numpy as np
@@ -42,6 +43,11 @@ def test_other_text_is_never_read_as_a_number(text):
     assert_array_equal(np.sort(read([text, "7.5"]), axis=0), [[1], [2]])  # two categories
     with pytest.raises(ValueError, match="cannot be read"):
         read([1.5, 7.5], [text])
+
+
+def test_a_time_of_day_keeps_its_fraction_of_a_second():
+    times = [datetime.time(0, 1, 2, 250_000), datetime.time(1)]
+    assert read(times)[:, 0].tolist() == [62.25, 3600]
 
 
 def test_levels_match_under_unicode_normalisation():

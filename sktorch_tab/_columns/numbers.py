@@ -37,7 +37,7 @@ class Number:
     kind: ClassVar[str] = "number"
     source: int
     decimal: str | None = None  # None if training had no text to show it
-    # Among codes such as postcodes, up to this share of other text is no error, but missing.
+    # Among codes such as postcodes, up to this share of the cells may be other text, read as NaN.
     max_unread: float = 0.0
     ignored: str = ""  # characters that are dropped wherever they stand
     is_time: bool = False  # whether training had durations or times of day, which are in seconds
@@ -70,7 +70,7 @@ class Number:
         if isinstance(cell, datetime.timedelta | np.timedelta64):
             return pd.Timedelta(cell).total_seconds()
         if isinstance(cell, datetime.time):
-            return 3600.0 * cell.hour + 60 * cell.minute + cell.second
+            return 3600.0 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
         if is_marker(text := as_text(cell)):
             return np.nan
         kept = text.translate(dict.fromkeys(map(ord, self.ignored))) if self.ignored else text
@@ -82,7 +82,7 @@ class Number:
 
 
 def bare(text: str) -> str:
-    """Text without the signs that may stand around a number, or spaces between its thousands."""
+    """A number without its currency or percent sign, or the spaces between its thousands."""
     text = text if text.isascii() else text.translate(_ASCII)
     if match := _ORNAMENTED.fullmatch(text):
         text = match[1] + match[2]
