@@ -44,6 +44,9 @@ def to_sklearn(model: Any) -> Any:
     ours = parts.classifier
     if not isinstance(ours, LinearClassifier):
         raise TypeError(f"{type(ours).__name__} has no scikit-learn equivalent; use to_onnx.")
+    for name, step in parts.transformers:
+        if any(type(part).__module__ == "sktorch_tab" for part in with_nested(step)):
+            raise ValueError(f"The step {name!r} holds a sktorch_tab model, which needs torch.")
     C, l1_ratio = ours._effective_penalty()
     theirs = linear_model.LogisticRegression(
         C=C,
@@ -59,14 +62,11 @@ def to_sklearn(model: Any) -> Any:
         theirs.feature_names_in_ = ours.feature_names_in_.copy()
     theirs.n_features_in_ = ours._n_columns
     theirs.n_iter_ = np.array([np.max(getattr(ours, "n_iter_", 0))], np.int32)
-    for name, step in parts.transformers:
-        if any(type(part).__module__ == "sktorch_tab" for part in with_nested(step)):
-            raise ValueError(f"The step {name!r} holds a sktorch_tab model, which needs torch.")
     if parts.transformers:
         theirs = Pipeline([*copy.deepcopy(parts.transformers), (parts.last_name, theirs)])
-    return (
-        FixedThresholdClassifier(theirs, **parts.threshold._asdict()) if parts.threshold else theirs
-    )
+    if parts.threshold:
+        theirs = FixedThresholdClassifier(theirs, **parts.threshold._asdict())
+    return theirs
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str], *, dtype: Any = np.float64) -> None:

@@ -42,7 +42,7 @@ def importance_table(model: Any) -> pd.DataFrame:
 
         For a linear model, direction is the change in the logit per standard deviation of the
         column, so units do not matter, and importance is its size (root mean square over the
-        classes). For the MLP they are ``feature_directions_`` and ``feature_importances_``.
+        classes). For a network they are ``feature_directions_`` and ``feature_importances_``.
 
     Examples
     --------
@@ -80,7 +80,7 @@ def contribution_table(
     """Split each row's logit among the columns of X.
 
     The parts are Shapley values against the background. For a linear model they are exact. For a
-    network they are sampled from orders of the columns, and are exact where effects are additive.
+    network they come from permutation sampling, which is exact where effects are additive.
 
     Parameters
     ----------
@@ -174,10 +174,9 @@ def coefficient_table(
     _require_plain_steps(parts)
     state = LinearState.of(fitted)
     terms = read_column_terms(fitted, state)
-    reader, data = (
-        fitted._with(state).set_params(device="auto"),
-        FitInput(parts.transform(X), y, sample_weight),
-    )
+    # A copy, since the device of the fit may not be on this machine.
+    reader = fitted._with(state).set_params(device="auto")
+    data = FitInput(parts.transform(X), y, sample_weight)
     with own_torch_modes():
         rows = read_rows(reader, state, data)[1]
         sandwich = Sandwich(_clusters(groups, rows)) if robust or groups is not None else None

@@ -12,8 +12,10 @@ import numpy as np
 
 from .column import BOOLEANS, FEW_CELLS, Column, as_text
 
+# A slot is a level's own one-hot feature. Other levels are known only by their target rates.
 MIN_SLOT_COUNT, MAX_SLOTS = 5, 64
-# Where the slots cannot take all levels, rates serve those below this share of the rows as well.
+SHORT_TABLE_ROWS = 250  # with fewer, the count that a slot needs shrinks in proportion
+# If more levels are frequent than there are slots, a slot also needs this share of the rows.
 MIN_SLOT_SHARE = 0.004
 MIN_ROWS_FOR_RATES = 20
 # Up to this many distinct values lose little as categories, whatever they were meant to be.
@@ -53,7 +55,7 @@ class Category:
 
     @cached_property
     def _loose_codes(self) -> dict[str, int]:
-        """Without those that are ambiguous, since such differences then tell levels apart."""
+        """By loose spelling. Levels that share one are left out, and match only exactly."""
         names = [_loosely(level(name)) for name in self.levels]
         uses = Counter(names)
         return {name: code for code, name in enumerate(names, start=1) if uses[name] == 1}
@@ -82,7 +84,7 @@ class Category:
         return self._loose_codes.get(_loosely(level(text)), 0)
 
     def with_levels(self, column: Column, is_stream: bool) -> Self:
-        """With the levels of more rows, yet uncounted. Known levels keep their codes."""
+        """Add the levels of more rows, with counts of zero. Known levels keep their codes."""
         positions, cells = column.distinct()
         n_rows: Counter[str] = Counter()
         for cell, n in zip(cells, np.bincount(positions).tolist()):
@@ -93,10 +95,8 @@ class Category:
         is_unique = bool(len(repeats) > few and repeats.mean() < MIN_SHARE_THAT_REPEATS)
         names = sorted(name for name, n in n_rows.items() if n > 1 or not is_unique)
         counts = np.append(self.counts, np.zeros(len(names)))
-        levels, texts = (
-            self.levels + names,
-            {cell.strip(" ") for cell in cells if isinstance(cell, str)},
-        )
+        levels = self.levels + names
+        texts = {cell.strip(" ") for cell in cells if isinstance(cell, str)}
         kept = set(levels)
         others = {text for text in texts - kept if level(text.strip()) in kept}
         spellings = sorted(others.union(self.spellings))
@@ -117,7 +117,9 @@ class Category:
         if len(counts) < 2:
             return []
         # In a short table every level is rare, and a few rows are all the evidence there is.
-        threshold = min(MIN_SLOT_COUNT, max(counts.sum(), n_rows) / 50)
+        threshold = (
+            MIN_SLOT_COUNT * min(max(counts.sum(), n_rows), SHORT_TABLE_ROWS) / SHORT_TABLE_ROWS
+        )
         if np.count_nonzero(counts >= threshold) > MAX_SLOTS:
             threshold = max(threshold, MIN_SLOT_SHARE * counts.sum())
         frequent = np.setdiff1d(np.flatnonzero(counts >= threshold) + 1, self.slotted)
@@ -126,14 +128,14 @@ class Category:
 
 
 def level(text: str) -> str:
-    """One spelling for a category, so that '1.0' is '1' and composed accents match loose ones."""
+    """One spelling for a category, so that '1.0' is '1' and accents have one Unicode form."""
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     whole = "." in text and _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else "" if text == "?" else text
 
 
 def _loosely(name: str) -> str:
-    """A level without what a reader changes by guessing its type: case, padding, midnight."""
+    """A level without what a file parser may change: case, leading zeros, rounding, midnight."""
     name = BOOLEANS.get(name.lower(), name.lower())
     if _DECIMAL.fullmatch(name):
         return (

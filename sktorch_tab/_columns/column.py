@@ -9,7 +9,7 @@ MISSING_MARKERS = frozenset(
     {"", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n", "na", "n/a", "n.a.", "nan"}
     | {"<na>", "#n/a", "none", "null", "nil", "missing", "unknown", "nat"}
 )
-FEW_CELLS = 10  # too few odd ones to show that a column is written in another way
+FEW_CELLS = 10  # fewer odd cells than this do not show that a column's format has changed
 BOOLEANS = {"true": "1", "false": "0"}
 # What pandas calls the contents of a column of objects.
 PLAIN_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
@@ -48,7 +48,7 @@ class Column(NamedTuple):
     def distinct(self) -> tuple[np.ndarray, list[Any]]:
         """Each row's position among the distinct cells, and those cells. The last is the blank.
 
-        Text is read cell by cell in Python, so each distinct cell is read only once.
+        Parsing text in Python is slow, so readers parse each distinct cell only once.
         """
         if len(self.values) == 1 and isinstance(cell := self.values[0], str):
             return np.zeros(1, int), [cell, ""]

@@ -1,8 +1,8 @@
 """Which rows are copies of one another, as after a join, a bootstrap or oversampling.
 
-A copy must not vouch for its original, in a holdout or in a level's target rate. But equal rows
+A copy leaks its original's label into a holdout, or into a level's target rate. But equal rows
 are not always copies. In a table of one category, or of a few coarse columns, they are separate
-observations, new rows will equal them too, and they are all that there is to learn from.
+observations. New rows will equal them too, so holding them out together would hide the signal.
 """
 
 from dataclasses import replace
@@ -19,13 +19,14 @@ from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
 from .._data.targets import Targets
 
 N_PAIRS = 2000  # of random rows, to measure how often a column agrees by chance
-MIN_CASES = 100  # for a common factor in their counts to be no accident
-MAX_PARTS = 20  # of one row of a frequency table
+MIN_CASES = 100  # distinct pairs of row and label, for a common factor in their counts to be real
+MAX_PARTS = 20  # into which one row of a frequency table is split
+MAX_DISTINCT_SHARE = 0.9  # a frequency table repeats its rows, once for each label
 GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the usual multiplier, as a signed integer
-# Rows are too coarse to be copies if chance alone would give each so many equals.
+# Rows are too coarse to be copies if chance alone would give each this many equals.
 MAX_EQUAL_BY_CHANCE = 3.0
-# Where one category all but decides the row, its levels count as copies only if the other columns
-# hardly ever agree by chance, and equal rows differ in label this much less often than others do.
+# Where equal rows are just the rows of one level, they count as copies only if the other columns
+# hardly ever agree by chance, and if they differ in label far less often than random rows do.
 MAX_CHANCE_WITHIN_LEVEL, MAX_DISAGREEMENT = 0.01, 0.1
 MAX_GROUP_SHARE = 0.05  # a larger group could not be held out
 
@@ -70,7 +71,7 @@ def split_frequencies(X: Matrix, targets: Targets) -> tuple[Matrix, Targets]:
     kept = targets.weighted_rows
     groups = pd.factorize(_hash_rows(X)[kept])[0]
     cases = groups * targets.n_codes + targets.codes[kept]
-    if groups.max() >= 0.9 * len(kept) or len(pd.unique(cases)) < len(kept):
+    if groups.max() >= MAX_DISTINCT_SHARE * len(kept) or len(pd.unique(cases)) < len(kept):
         return X, targets
     n_parts = np.minimum(np.ceil(targets.frequencies), MAX_PARTS).astype(int)
     rows = np.repeat(np.arange(len(n_parts)), n_parts)
@@ -107,6 +108,7 @@ def _hash_block(X: Matrix, factors: Tensor) -> np.ndarray:
 def _are_copies(
     X: Matrix, rows: np.ndarray, groups: np.ndarray, labels: np.ndarray, coded: np.ndarray
 ) -> bool:
+    """Whether the `groups` of equal rows are copies, rather than separate observations."""
     log_chances = np.log(np.maximum(_agreement(X, rows), 1 / len(rows)))
     if log_chances.sum() > np.log(MAX_EQUAL_BY_CHANCE / len(rows)):
         return False
@@ -122,7 +124,7 @@ def _are_copies(
 
 
 def _n_pairs(codes: np.ndarray) -> float:
-    """Of rows with the same code, counting each row with itself."""
+    """The number of ordered pairs of rows with the same code, counting each row with itself."""
     return float(np.square(np.bincount(codes), dtype=np.float64).sum())
 
 

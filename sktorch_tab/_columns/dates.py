@@ -53,9 +53,8 @@ class DatePart:
 
 def date_parts(column: Column, source: int) -> list[DatePart]:
     zone, has_offsets = zone_of(column), False
-    if zone is None and not (
-        isinstance(column.values.dtype, np.dtype) and column.values.dtype.kind == "M"
-    ):
+    is_naive = isinstance(column.values.dtype, np.dtype) and column.values.dtype.kind == "M"
+    if zone is None and not is_naive:
         has_offsets = not np.array_equal(*read_times(column, None), equal_nan=True)
     return [DatePart(source, part, zone, has_offsets) for part in DEFAULT_PARTS]
 
@@ -104,7 +103,7 @@ def _date(cell: Any, name: Any) -> datetime | None:
         return cell.to_pydatetime(warn=False)
     if isinstance(cell, date):
         return cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
-    # Zero is a common stand-in for no date, and what other libraries try a model with.
+    # Zero is a common stand-in for no date, and other libraries probe a model with zeros.
     if is_marker(text := as_text(cell)) or text in ("0", "0.0"):
         return None
     iso = _ZONE_SUFFIX.sub(lambda found: "Z" if found[0].strip() else "", text.replace("/", "-"))

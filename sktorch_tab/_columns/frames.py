@@ -16,7 +16,7 @@ from sklearn.utils import check_array
 from .._data.matrix import Matrix, as_matrix, to_numpy
 from .column import Column
 
-# Up to so many rows, it is quicker to take all cells as objects than to take a frame apart.
+# Up to this many rows, it is quicker to take all cells as objects than to take a frame apart.
 FEW_ROWS = 16
 
 
@@ -37,7 +37,7 @@ def column_names(X: Any) -> list[Any] | None:
 
 
 def from_records(X: Any, names: list[str] | None) -> Any:
-    """A list of dicts as a frame, in the order of `names` if it has just those. Else X itself."""
+    """A list of dicts as a frame, in the order of `names` if those are its keys. Else X itself."""
     if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
         return X
     keys = list(dict.fromkeys(key for row in X for key in row))
@@ -122,7 +122,7 @@ def read_numbers(X: Any) -> Matrix:
             return table.to_numpy(np.result_type(*dtypes))
     elif has_numeric_dtypes(table):
         matrix = nw.from_native(table).to_numpy() if is_frame(table) else table
-        if matrix.dtype != object:  # which booleans with nulls are
+        if matrix.dtype != object:  # booleans with nulls come as objects
             return matrix
     return stack([_plain_numbers(column) for column in columns_of(table)])
 

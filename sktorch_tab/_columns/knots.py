@@ -2,10 +2,10 @@
 
 import numpy as np
 
-N_CANDIDATES = 255
-# Pearson's chi-squared, beyond one for each class, that chance seldom gives.
+N_CANDIDATES = 255  # quantiles at which a column may be split
+# A split needs a Pearson's chi-squared of this plus the number of classes, which is rare by chance.
 MIN_CHI_SQUARED = 10.0
-# A trend also has a best split. A threshold shows even in this share of the rows on either side.
+# A smooth trend also has a best split, but a true step shows in this share of rows next to it.
 NEAR_SHARE = 1 / 12
 STEEPEST = 1e-3  # the least width of a ramp, in scaled units
 

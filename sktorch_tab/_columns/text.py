@@ -10,6 +10,11 @@ from .column import Column, as_text, is_marker
 from .dates import DatePart, date_parts, refuse_date
 from .numbers import FORMS, Number, bare, decimal_mark, refuse_number
 
+# A column is meant as numbers or dates if this share of its rows are.
+MOSTLY = 0.9
+MAX_UNITS = 3  # with more suffixes than this, cells such as '12b' are codes and not measurements
+MIN_CODE_WIDTH = 4  # of digits that all have one width, as postcodes do
+
 _DIGITS = re.compile("[0-9]{1,99}")
 _ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d.*)?")
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -50,21 +55,21 @@ def readers_of_text(column: Column, source: int) -> list[Number | DatePart | Cat
 def _look_like_codes(digits: list[str]) -> bool:
     widths = set(map(len, digits))
     is_padded = any(len(text) > 1 and text.startswith("0") for text in digits)
-    return is_padded or (len(widths) == 1 and min(widths) >= 4)
+    return is_padded or (len(widths) == 1 and min(widths) >= MIN_CODE_WIDTH)
 
 
 def _refuse_near_misses(
     texts: list[str], counts: np.ndarray, readable: np.ndarray, name: Any
 ) -> None:
     """Stop where categories would silently replace what are mostly numbers or dates."""
-    most = 0.9 * counts.sum()
+    most = MOSTLY * counts.sum()
     few_other_values = 10 * (~readable).sum() <= readable.sum()
     if readable.sum() > FEW_LEVELS and (few_other_values or counts @ readable >= most):
         refuse_number(name, texts[readable.argmin()])
     measures = [_NUMBER_WITH_UNIT.fullmatch(text) for text in texts]
     has_unit = np.array([match is not None for match in measures])
     units = {match[1] or match[2] for match in measures if match}
-    if counts @ has_unit >= most and len(units) <= 3:
+    if counts @ has_unit >= most and len(units) <= MAX_UNITS:
         refuse_number(name, texts[has_unit.argmax()])
     if counts @ np.array([bool(_ANY_DATE.fullmatch(text)) for text in texts]) >= most:
         refuse_date(name, next(text for text in texts if not _ISO_DATE.fullmatch(text)))

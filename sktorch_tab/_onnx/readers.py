@@ -113,7 +113,7 @@ def _text_codes(graph: Graph, text: str, category: Category) -> str:
 def _spellings(category: Category) -> list[str]:
     """Those that training saw, and other likely ones."""
     known = [*category.levels, *category.spellings, "?"]
-    variants = [
+    variants: list[Any] = [
         str.lower,
         str.upper,
         str.title,
