@@ -83,7 +83,9 @@ def test_copies_stay_on_one_side_of_every_holdout(repeat, container, rng):
     X, y = linear_data(400, 10)
     rows = rng.permutation(REPEATS[repeat](rng, y))
     X, targets = CONTAINERS[container](X)[rows], read_targets(y[rows], len(rows), None, None)
-    train, valid = hold_out(X, targets, row_keys(X, targets, np.zeros(0, int)), 8, 0.1, seed=0)
+    train, valid = hold_out(
+        X, targets, row_keys(X, targets, np.zeros(0, int), None), 8, 0.1, seed=0
+    )
     for trained, held in zip(train.rows, valid.rows):
         assert not set(rows[trained]) & set(rows[held])
         assert 0.05 < len(held) / len(rows) < 0.16

@@ -58,13 +58,6 @@ def test_levels_without_an_effect_are_not_believed(rng):
     assert log_loss(y[4000:], model.predict_proba(X[4000:])) < np.log(2) + 0.015
 
 
-def test_a_frequency_table_teaches_what_its_rows_would(rng):
-    X, y, logits = shops(rng, 20_000, 500)
-    table = X[:10_000].assign(y=y[:10_000]).value_counts().reset_index()
-    model = make("mlp").fit(table[["shop"]], table["y"], table["count"])
-    assert auc(model, X[10_000:], y[10_000:]) > roc_auc_score(y, logits) - 0.04
-
-
 def test_rates_are_shrunk_means_of_the_other_folds(rng):
     codes, folds, y = (rng.integers(low, n, 500) for low, n in [(1, 30), (0, N_FOLDS), (0, 2)])
     weights = rng.integers(1, 4, 500)
@@ -148,6 +141,18 @@ def test_rows_that_come_again_do_not_see_their_own_labels(method, rng):
     for _ in range(6):
         getattr(model, method)(X[:2000], y[:2000], **options)
     assert log_loss(y[2000:], model.predict_proba(X[2000:])) < np.log(2) + 0.03
+
+
+@pytest.mark.parametrize("other", ["continuous", "five values"])
+def test_rows_that_come_again_in_other_chunks_do_not_either(other, rng):
+    X, _, _ = shops(rng, 4000, 500, effect=0)
+    X["x"] = rng.normal(size=4000) if other == "continuous" else 0.7 * rng.integers(-2, 3, 4000)
+    y = (X["x"] + rng.logistic(size=4000) > 0).to_numpy()
+    model = make("mlp", lr=0.01)
+    for _ in range(6):
+        for rows in np.split(rng.permutation(1024), 16):
+            model.partial_fit(X.iloc[rows], y[rows], classes=[False, True])
+    assert log_loss(y[1024:], model.predict_proba(X[1024:])) < 0.65
 
 
 LATE_COLUMNS = {

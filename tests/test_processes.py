@@ -25,7 +25,7 @@ def test_forked_workers_and_an_address_space_limit():
 import multiprocessing, pickle, resource, joblib, pytest
 from tests.helpers import *
 from sktorch_tab import BatchedGridSearchCV
-from sktorch_tab._columns import copies
+from sktorch_tab._columns import hashing
 
 torch.set_num_threads(2)
 X, y = linear_data(9000, 40)
@@ -55,7 +55,7 @@ def private_bytes():
 # Hashing must not fragment the heap.
 many = np.broadcast_to(X[0], (2_000_000, 40))
 before = private_bytes()
-hashes = copies._hash_rows(many)
+hashes = hashing.hash_rows(many)
 assert private_bytes() - before < many.nbytes / 8
 
 with joblib.parallel_config("multiprocessing"):

@@ -5,24 +5,19 @@ are not always copies. In a table of one category, or of a few coarse columns, t
 observations. New rows will equal them too, so holding them out together would hide the signal.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import torch
-from torch import Tensor
 
-from .._data.device import at_once, device_of, float64_device, to_tensor
-from .._data.matrix import Matrix, codes_in, row_slices, to_numpy
+from .._data.matrix import Matrix, codes_in, to_numpy
 from .._data.targets import Targets
+from .hashing import hash_rows, scramble
 
 N_PAIRS = 2000  # of random rows, to measure how often a column agrees by chance
 MIN_CASES = 100  # distinct pairs of row and label, for a common factor in their counts to be real
-MAX_PARTS = 20  # into which one row of a frequency table is split
-MAX_DISTINCT_SHARE = 0.9  # a frequency table repeats its rows, once for each label
-GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the usual multiplier, as a signed integer
 # Rows are too coarse to be copies if chance alone would give each this many equals.
 MAX_EQUAL_BY_CHANCE = 3.0
 # Where equal rows are just the rows of one level, they count as copies only if the other columns
@@ -31,12 +26,15 @@ MAX_CHANCE_WITHIN_LEVEL, MAX_DISAGREEMENT = 0.01, 0.1
 MAX_GROUP_SHARE = 0.05  # a larger group could not be held out
 
 
-def row_keys(X: Matrix, targets: Targets, coded: np.ndarray) -> np.ndarray:
+def row_keys(
+    X: Matrix, targets: Targets, coded: np.ndarray, parts: np.ndarray | None
+) -> np.ndarray:
     """A random integer for each row, which copies share. `coded` are the columns of categories.
 
-    It depends only on the row's values and position, so a chunk that comes again has the same keys.
+    Equal rows that are not copies are told apart by their position, or in a frequency table by
+    their `parts`. So a chunk that comes again has the same keys.
     """
-    hashes, rows = _hash_rows(X), targets.weighted_rows
+    hashes, rows = hash_rows(X), targets.weighted_rows
     groups = pd.factorize(hashes[rows])[0]
     sizes = np.bincount(groups)
     are_apart = (sizes > max(MAX_GROUP_SHARE * len(rows), 1))[groups]
@@ -44,9 +42,17 @@ def row_keys(X: Matrix, targets: Targets, coded: np.ndarray) -> np.ndarray:
         are_apart[:] = True
     if are_apart.any():
         cases = groups * targets.n_codes + targets.codes[rows]
-        observations = _observations(pd.factorize(cases)[0])[are_apart]
-        hashes[rows[are_apart]] += _scramble(torch.from_numpy(observations + 1)).numpy()
+        numbers = _observations(pd.factorize(cases)[0]) if parts is None else parts[rows]
+        hashes[rows[are_apart]] += scramble(torch.from_numpy(numbers[are_apart] + 1)).numpy()
     return hashes
+
+
+def vary_within_levels(X: Matrix, hashes: np.ndarray, coded: np.ndarray) -> bool:
+    """Whether the rows of one level mostly differ, for the category that has the finest levels."""
+    n_rows = len(hashes)
+    n_same_level = min(_n_pairs(codes_in(X, column)) for column in coded) - n_rows
+    n_equal = _n_pairs(pd.factorize(hashes)[0]) - n_rows
+    return X.shape[1] > 1 and n_equal <= n_same_level / 2
 
 
 def _observations(cases: np.ndarray) -> np.ndarray:
@@ -59,50 +65,6 @@ def _observations(cases: np.ndarray) -> np.ndarray:
     if factor == 1 or len(counts) < MIN_CASES or len(np.unique(counts)) < 3:
         return np.arange(len(cases))
     return np.argsort(np.argsort(cases, kind="stable")) // factor
-
-
-def split_frequencies(X: Matrix, targets: Targets) -> tuple[Matrix, Targets]:
-    """Split the rows of a frequency table, which has one weighted row for each case and label.
-
-    Otherwise a held-out row would leave only the other labels of its case to be learned.
-    """
-    if targets.weights is None:
-        return X, targets
-    kept = targets.weighted_rows
-    groups = pd.factorize(_hash_rows(X)[kept])[0]
-    cases = groups * targets.n_codes + targets.codes[kept]
-    if groups.max() >= MAX_DISTINCT_SHARE * len(kept) or len(pd.unique(cases)) < len(kept):
-        return X, targets
-    n_parts = np.minimum(np.ceil(targets.frequencies), MAX_PARTS).astype(int)
-    rows = np.repeat(np.arange(len(n_parts)), n_parts)
-    weights = targets.weights[rows] / n_parts[rows]
-    return X[rows], replace(targets.take(rows), weights=weights)
-
-
-def _scramble(bits: Tensor, odd: Tensor | int = GOLDEN_RATIO) -> Tensor:
-    """A multiply-and-shift hash of int64 that leaves zero as it is."""
-    bits = (bits ^ (bits >> 32)).mul_(odd).bitwise_xor_(bits >> 47).mul_(odd)
-    return bits.bitwise_xor_(bits >> 29)
-
-
-def _hash_rows(X: Matrix) -> np.ndarray:
-    """Sums of the cells' hashes, which are the same for sparse rows as for dense ones."""
-    factors = _scramble(torch.arange(1, X.shape[1] + 1, device="cpu")) | 1
-    # Small results that outlive their block would fragment the heap, by twice the size of X.
-    hashes = np.empty(X.shape[0], np.int64)
-    for rows in row_slices(X, cells=at_once(2**17, device_of(X))):
-        hashes[rows] = _hash_block(X[rows], factors)
-    return hashes
-
-
-def _hash_block(X: Matrix, factors: Tensor) -> np.ndarray:
-    values = to_tensor(X.data) if sp.issparse(X) else to_tensor(X, float64_device(device_of(X)))
-    # Adding zero gives -0.0 the bits of 0.0, and no input holds an infinity.
-    bits = values.double().nan_to_num(np.inf).add_(0.0).view(torch.int64)
-    if not sp.issparse(X):
-        return to_numpy(_scramble(bits, factors.to(bits.device)).sum(1))
-    hashes = _scramble(bits, factors[to_tensor(X.indices)]).numpy()
-    return np.diff(np.append(0, hashes.cumsum())[X.indptr])
 
 
 def _are_copies(

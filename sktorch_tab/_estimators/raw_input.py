@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._columns.copies import split_frequencies
 from .._columns.encoding import (
     Encoding,
     categories_of,
@@ -16,6 +15,7 @@ from .._columns.encoding import (
     sources_of,
 )
 from .._columns.frames import as_table, from_records
+from .._columns.frequency_tables import split_frequencies
 from .._data.label_sets import are_label_sets, read_label_sets
 from .._data.matrix import Matrix, comes_from, require_finite
 from .._data.targets import read_targets
@@ -63,10 +63,11 @@ def read_training(model: Any, state: S, data: FitInput, is_stream: bool) -> tupl
         encoding = fit_encoding(table, categorical, targets.weighted_rows, is_stream)
     else:
         encoding = extend_encoding(encoding, table, categorical, targets.weighted_rows, is_stream)
-    matrix, targets = split_frequencies(_encode(table, encoding, state.names), targets)
+    matrix, targets, parts = split_frequencies(_encode(table, encoding, state.names), targets)
     targets = replace(targets, earlier=state._weights_seen_)
-    samples = Samples(matrix, targets, np.array(list(categories_of(encoding)), int))
-    if encoding and len(samples.coded):
+    coded = np.array(list(categories_of(encoding)), int)
+    samples = Samples(matrix, targets, coded, parts, is_chunk=is_stream)
+    if encoding and len(coded):
         encoding = count_levels(encoding, matrix, samples.originals)
     state = replace(state, classes_=targets.classes, _weights_seen_=tuple(targets.all_weights))
     return replace(state, _encoding_=encoding), samples

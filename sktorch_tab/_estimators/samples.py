@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .._columns.copies import row_keys
+from .._columns.copies import row_keys, vary_within_levels
+from .._columns.hashing import hash_rows
 from .._columns.rates import N_FOLDS
 from .._data.matrix import Matrix
 from .._data.targets import Targets
@@ -17,13 +18,18 @@ class Samples:
     X: Matrix
     targets: Targets
     coded: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # columns of categories
+    parts: np.ndarray | None = None  # of the rows of a frequency table
+    is_chunk: bool = False
 
     @cached_property
     def keys(self) -> np.ndarray:
-        return row_keys(self.X, self.targets, self.coded)
+        return row_keys(self.X, self.targets, self.coded, self.parts)
 
     @cached_property
     def rate_folds(self) -> np.ndarray:
+        """A row that comes again in another chunk must keep its fold, or meet its own label."""
+        if self.is_chunk and vary_within_levels(self.X, hashes := hash_rows(self.X), self.coded):
+            return hashes % N_FOLDS
         return self.keys % N_FOLDS
 
     @property
