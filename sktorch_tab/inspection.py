@@ -184,6 +184,12 @@ def coefficient_table(
         values, errors = maximum_likelihood(
             rows, names, fitted.fit_intercept, terms, start, sandwich
         )
+    # Weights in another unit have the same optimum, but other errors.
+    if state._total_weight_ and not np.isclose(rows.totals.sum() / state._total_weight_, 1):
+        raise ValueError(
+            f"The model was fitted on rows that weigh {state._total_weight_:g} in all, but these "
+            f"weigh {rows.totals.sum():g}. Pass the X, y and sample_weight that it was fitted on."
+        )
 
     order = [-1] * fitted.fit_intercept + list(range(len(names)))
     coef, error = values[:, order].ravel(), errors[:, order].ravel()

@@ -229,3 +229,9 @@ def test_refusals(rng):
     wide = sp.random_array((300, 2001), density=0.01, format="csr", rng=rng)
     with pytest.raises(ValueError, match="limited to 2,000 columns"):
         contribution_table(MLPClassifier(2, max_iter=1).fit(wide, y), wide)
+
+
+def test_one_row_needs_a_background():
+    X, y = linear_data()
+    with pytest.raises(ValueError, match="background="):
+        contribution_table(make("exact").fit(X, y), X[:1])

@@ -91,7 +91,7 @@ def test_other_spellings_give_the_same_model(spelling, customers):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ([*map(str, range(99)), "twelve"], "'twelve' cannot be read.*to_numeric"),
+        ([*map(str, range(99)), "twelve"], "'twelve' cannot be read.*replace them with None"),
         ([f"{v},{v:03}" for v in range(1, 101)], "'1,001' could mark thousands or decimals"),
         (["876 €", "1.133 €"] * 50, "'1.133 €' could mark thousands or decimals"),
         ([*map(str, range(70)), *["<0.1"] * 30], "'<0.1' cannot be read"),

@@ -206,3 +206,15 @@ def test_bad_groups_and_a_target_encoder_are_named(rng):
         coefficient_table(encoded, codes, y)
     frozen = make_pipeline(FrozenEstimator(encoded[0]), model).fit(codes[:200], y[:200])
     assert len(coefficient_table(frozen, codes[:200], y[:200])) == 2
+
+
+def test_the_unit_of_the_weights():
+    X, y = linear_data()
+    groups, shares = np.arange(len(y)) % 50, np.full(len(y), 1 / len(y))
+    plain, weighted = (LogisticRegression(C=np.inf).fit(X, y, each) for each in (None, shares))
+    assert_allclose(
+        coefficient_table(weighted, X, y, shares, groups=groups)["std_error"],
+        coefficient_table(plain, X, y, groups=groups)["std_error"],
+    )
+    with pytest.raises(ValueError, match="weigh 1 in all, but these weigh 300"):
+        coefficient_table(weighted, X, y)

@@ -118,3 +118,11 @@ def test_loading_does_not_call_a_function_again(tmp_path):
     saved = pickle.dumps(model)
     path.unlink()
     assert pickle.loads(saved).partial_fit(X, y).score(X, y) == model.partial_fit(X, y).score(X, y)
+
+
+def test_a_loaded_module_is_in_evaluation_mode():
+    X, y = linear_data()
+    model = make("module", max_iter=1).fit(X, y)
+    loaded = pickle.loads(pickle.dumps(model))
+    with torch.no_grad():
+        assert torch.equal(loaded.module_(loaded.encode(X)), model.module_(model.encode(X)))

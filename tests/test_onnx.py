@@ -201,7 +201,7 @@ def test_columns_as_users_really_have_them():
     assert "wait: a duration in seconds" in description
     text = pd.DataFrame({"share": [f"{n}%" for n in range(40)]})
     inputs = _read(unwrap(read_by_mlp(text)), np.dtype(float), per_column=False)[0]
-    assert "share: the number that the text stands for" in inputs.declared()[1]
+    assert "share: a fraction, such as 0.05 for 5%" in inputs.declared()[1]
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,54 @@ def test_codes_may_have_a_few_strays_but_not_another_form():
     assert np.isnan(read(prices, ["K1A", *prices])[:, 0]).sum() == 1
     with pytest.raises(ValueError, match="'1000 EUR' cannot be read"):
         read(prices, [f"{price} EUR" for price in prices])
+
+
+def one_column(values):
+    return pd.DataFrame({"rate": values})
+
+
+def test_a_percent_sign_may_not_come_or_go_unnoticed(rng):
+    points = rng.uniform(1, 20, 60).round(1)
+    written, y = one_column([f"{each}%" for each in points]), points > 10
+    model = make("mlp", max_iter=1).fit(written, y)
+    assert_allclose(model.encode(one_column(points / 100)), model.encode(written))
+    with pytest.raises(ValueError, match="'rate' had percent signs in training"):
+        model.predict(one_column(points[:1]))
+    with pytest.warns(UserWarning, match="'rate' had plain numbers in training"):
+        model.fit(one_column(points), y).predict(written)
+
+
+def test_a_minus_may_follow_an_amount(rng):
+    amounts = rng.normal(scale=2000, size=60).round(2)
+    written = one_column([f"{abs(each):,.2f}{'-' * int(each < 0)}" for each in amounts])
+    assert_allclose(
+        make("mlp", max_iter=1).fit(written, amounts > 0).encode(written)[:, 0], amounts
+    )
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "${:.1f}K".format,
+        lambda x: f"{x:.1f}K" if x > 50 else f"{x:.0f}",
+        lambda x: f"{pd.Timestamp('2022-01-01') + pd.Timedelta(days=x):%a, %d %b %Y %H:%M:%S}",
+    ],
+)
+def test_amounts_and_dates_do_not_become_categories(write, rng):
+    values = rng.uniform(1, 100, 200)
+    with pytest.raises(ValueError, match="Column 'rate' holds"):
+        make("mlp").fit(one_column([*map(write, values)]), values > 30)
+
+
+def test_codes_may_differ_in_their_zeros():
+    X = one_column(["250.0", "250.00", "V45"] * 20)
+    model = make("mlp", max_iter=1).fit(X, X["rate"] == "250.00")
+    assert len(np.unique(model.encode(X))) == 3
+    model.fit(one_column(["123456789", "V45"] * 20), [0, 1] * 20)
+    assert_allclose(*model.encode(one_column(["123456789", "123456789.00"])))
+
+
+def test_one_row_as_a_dict_is_told_to_be_a_list():
+    model = make("mlp", max_iter=1).fit(one_column([1.0, 2.0]), [0, 1])
+    with pytest.raises(ValueError, match=r"\[row\]"):
+        model.predict({"rate": 1.0})

@@ -26,7 +26,8 @@ MIN_SHARE_THAT_REPEATS = 0.05
 SIGNIFICANT_DIGITS = 7  # of a fraction that is matched loosely, which is what float32 keeps
 
 _DECIMAL = re.compile(r"[+-]?[0-9]{1,99}(\.[0-9]+)?")
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0*")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0?")  # as a float is printed; '250.00' may be another code
+_ZERO_FRACTION = re.compile(r"\.0+$")
 
 
 @dataclass(frozen=True)
@@ -138,11 +139,9 @@ def _loosely(name: str) -> str:
     """A level without what a file parser may change: case, leading zeros, rounding, midnight."""
     name = BOOLEANS.get(name.lower(), name.lower())
     if _DECIMAL.fullmatch(name):
-        return (
-            str(int(name))
-            if name.lstrip("+-").isdigit()
-            else f"{float(name):.{SIGNIFICANT_DIGITS}g}"
-        )
+        if (whole := _ZERO_FRACTION.sub("", name)).lstrip("+-").isdigit():
+            return str(int(whole))
+        return f"{float(name):.{SIGNIFICANT_DIGITS}g}"
     return name.removesuffix(" 00:00:00").removesuffix("t00:00:00")
 
 

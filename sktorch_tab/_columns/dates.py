@@ -117,7 +117,7 @@ def _date(cell: Any, name: Any) -> datetime | None:
 
 def refuse_date(name: Any, text: str) -> NoReturn:
     raise ValueError(
-        f"Column {name!r} holds dates or times, but {text!r} is not in year-month-day form. "
+        f"Column {name!r} holds dates or times, but {text!r} is not an ISO date (year-month-day). "
         "Convert the column with pandas.to_datetime(format=...) or to_timedelta, or name it in "
         "categorical_features."
     )

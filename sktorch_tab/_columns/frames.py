@@ -38,6 +38,8 @@ def column_names(X: Any) -> list[Any] | None:
 
 def from_records(X: Any, names: list[str] | None) -> Any:
     """A list of dicts as a frame, in the order of `names` if those are its keys. Else X itself."""
+    if type(X) is dict and not any(map(np.ndim, X.values())):
+        raise ValueError("X is one row as a dict. Pass a list of rows: [row].")
     if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
         return X
     keys = list(dict.fromkeys(key for row in X for key in row))

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -20,6 +21,7 @@ _ASCII = str.maketrans(
 _CURRENCY = "(?:R\\$|[$£¥\u20a0-\u20c0])"
 _ORNAMENTED = re.compile(rf"([+-]?) *(?:{_CURRENCY} *)?(.*?) *(?:{_CURRENCY}|%)?")
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([ '])\d{3}(?:\1\d{3})*(?:[.,]\d+)?")
+_TRAILING_MINUS = re.compile(r"\d.*[.,]\d\d-")  # as accounting systems write amounts
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 # By decimal mark. With a point, the commas may group digits as in India.
 FORMS = {
@@ -28,6 +30,8 @@ FORMS = {
     ),
     ",": re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?" + _EXPONENT),
 }
+# Numbers this far beyond the largest percentage of training are not fractions.
+LOST_SIGN_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,27 @@ class Number:
     max_unread: float = 0.0
     ignored: str = ""  # characters that are dropped wherever they stand
     is_time: bool = False  # whether training had durations or times of day, which are in seconds
+    largest_percentage: float = 0.0  # as a fraction, if every number in training had a percent sign
 
     def read(self, column: Column) -> Any:
+        numbers = self._read(column)
+        if self.largest_percentage and not column.is_sparse:
+            self._require_fractions(column, numbers)
+        return numbers
+
+    def _require_fractions(self, column: Column, numbers: np.ndarray) -> None:
+        """Percentages that have lost their sign would be a hundred times too large."""
+        sizes = np.abs(numbers[~np.isnan(numbers)])
+        are_large = 2 * np.count_nonzero(sizes > LOST_SIGN_RATIO * self.largest_percentage) > len(
+            sizes
+        )
+        if are_large and not any("%" in str(cell) for cell in column.distinct()[1]):
+            raise ValueError(
+                f"Column {column.name!r} had percent signs in training, but now has plain numbers "
+                f"such as {sizes.max():g}. Put the sign back, or divide them by 100."
+            )
+
+    def _read(self, column: Column) -> Any:
         values = column.values
         if column.is_sparse:
             return values
@@ -54,7 +77,13 @@ class Number:
         elif pd.api.types.infer_dtype(values, skipna=False) in PLAIN_NUMBERS:
             return values.astype(np.float64, copy=False)
         positions, cells = column.distinct()
-        texts = (cell.strip() for cell in cells if isinstance(cell, str))
+        texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+        if self.decimal is None and (text := next((t for t in texts if "%" in t), None)):
+            warnings.warn(
+                f"Column {column.name!r} had plain numbers in training, but now has {text!r}, "
+                "which is read as a fraction. If training had percentage points, remove the sign.",
+                stacklevel=2,
+            )
         decimal = self.decimal or decimal_mark(texts, column.name)
         numbers = [self._number(cell, decimal) for cell in cells]
         if None in numbers:
@@ -88,6 +117,8 @@ def bare(text: str) -> str:
         text = match[1] + match[2]
     if text.startswith("(") and text.endswith(")"):
         return "-" + bare(text[1:-1].strip())
+    if _TRAILING_MINUS.fullmatch(text):
+        return "-" + bare(text[:-1])
     spaced = _SPACED_THOUSANDS.fullmatch(text)
     return text.replace(spaced[1], "") if spaced else text
 
@@ -114,6 +145,6 @@ def decimal_mark(texts: Iterable[str], name: Any) -> str:
 def refuse_number(name: Any, text: str) -> NoReturn:
     raise ValueError(
         f"Column {name!r} holds numbers, but the cell {text!r} cannot be read as one. Correct "
-        "such cells, or make them missing with pandas.to_numeric(errors='coerce'). If the column "
+        "such cells, remove any unit with str.replace, or replace them with None. If the column "
         "holds codes, name it in categorical_features."
     )

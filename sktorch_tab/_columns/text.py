@@ -1,6 +1,7 @@
 """What a column of text holds: categories, or numbers or dates that were saved as text."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ MIN_CODE_WIDTH = 4  # of digits that all have one width, as postcodes do
 _DIGITS = re.compile("[0-9]{1,99}")
 _ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d.*)?")
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_WEEKDAY = "(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _ANY_DATE = re.compile(
+    rf"(?:{_WEEKDAY},? )?"
     rf"(?:\d{{1,4}}(?:[/. -]\d\d?[/. -]|[/. -]?{_MONTH}[/. -]?)|{_MONTH}\.? \d\d?,? )"
     r"\d{1,4}(?:,? \d.*)?"
     r"|(?:\d+ days? )?\d\d?:\d\d(?::[\d.]+)?(?: ?[APap][Mm])?"
@@ -46,7 +49,12 @@ def readers_of_text(column: Column, source: int) -> list[Number | DatePart | Cat
     digits = [bare(text) for text in texts]
     readable = [np.array([bool(form.fullmatch(d)) for d in digits]) for form in FORMS.values()]
     if any(mask.all() for mask in readable):
-        return [Number(source, decimal_mark(texts, column.name))]
+        reader = Number(source, decimal_mark(texts, column.name))
+        if all("%" in text for text in texts):
+            reader = replace(
+                reader, largest_percentage=float(np.nanmax(np.abs(reader.read(column))))
+            )
+        return [reader]
     if len(texts) > FEW_LEVELS:
         _refuse_near_misses(texts, counts, max(readable, key=counts.dot), column.name)
     return [Category(source)]
@@ -66,10 +74,12 @@ def _refuse_near_misses(
     few_other_values = 10 * (~readable).sum() <= readable.sum()
     if readable.sum() > FEW_LEVELS and (few_other_values or counts @ readable >= most):
         refuse_number(name, texts[readable.argmin()])
-    measures = [_NUMBER_WITH_UNIT.fullmatch(text) for text in texts]
+    measures = [_NUMBER_WITH_UNIT.fullmatch(bare(text)) for text in texts]
     has_unit = np.array([match is not None for match in measures])
     units = {match[1] or match[2] for match in measures if match}
-    if counts @ has_unit >= most and len(units) <= MAX_UNITS:
+    # Plain numbers may be mixed with amounts such as '1.2K'. Beside '12b' they are codes too.
+    has_decimals = any("." in match[0] for match in measures if match)
+    if counts @ (has_unit | (readable & has_decimals)) >= most and len(units) <= MAX_UNITS:
         refuse_number(name, texts[has_unit.argmax()])
     if counts @ np.array([bool(_ANY_DATE.fullmatch(text)) for text in texts]) >= most:
         refuse_date(name, next(text for text in texts if not _ISO_DATE.fullmatch(text)))

@@ -25,6 +25,11 @@ def contributions(parts: Unwrapped, X: Any, background: Any, target: Any) -> pd.
         raise TypeError("contribution_table needs local rows. Call compute() on those to explain.")
     # Each is read alone first, so that it meets the model's own checks of its columns.
     matrices = [classifier._read(parts.transform(each)) for each in given]
+    if background is None and matrices[0].shape[0] == 1:
+        raise ValueError(
+            "One row compared with itself has no contributions. Pass background=, such as the "
+            "training rows."
+        )
     is_sparse = any(map(sp.issparse, matrices))
     stacked = [sp.csr_array(each) if is_sparse else to_numpy(each) for each in matrices]
     matrix = sp.vstack(stacked, format="csr") if is_sparse else np.concatenate(stacked)

@@ -30,7 +30,7 @@ def cells_left_out(X: Matrix) -> int:
 
 
 def squash(scaled: Tensor, soft_clip: bool) -> Tensor:
-    scaled = scaled.nan_to_num_(0.0).clamp_(-HARD_CLIP, HARD_CLIP)
+    scaled = scaled.nan_to_num_(0.0, HARD_CLIP, -HARD_CLIP).clamp_(-HARD_CLIP, HARD_CLIP)
     if not soft_clip:
         return scaled
     return scaled * scaled.square().div_(SOFT_CLIP**2).add_(1).rsqrt_()

@@ -59,8 +59,10 @@ def add_readers(inputs: Inputs, cells: list[Cell], encoding: Encoding) -> str:
 def _note_form(inputs: Inputs, cell: Cell, reader: Number) -> None:
     if reader.is_time:
         inputs.note(cell, "a duration in seconds, or a time of day in seconds since midnight")
+    elif reader.largest_percentage:
+        inputs.note(cell, "a fraction, such as 0.05 for 5%, or NaN")
     elif reader.decimal:
-        inputs.note(cell, "the number that the text stands for, such as 0.05 for 5%, or NaN")
+        inputs.note(cell, "the number that the text stands for, or NaN")
 
 
 def _codes(inputs: Inputs, cell: Cell, category: Category) -> str:
