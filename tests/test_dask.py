@@ -142,19 +142,115 @@ def test_other_operations_that_move_rows(client):
         whole.sort_values("key"),
         whole.set_index("key"),
         parts.merge(lookup, broadcast=True),
+        lookup.repartition(npartitions=1).merge(parts),
+        whole.shuffle("key", npartitions=3),
     ):
         assert model.fit(lazy[list("abc")], lazy["y"]).score(table[list("abc")], table["y"]) > 0.7
         with pytest.raises(ValueError, match="same shuffle"):
             model.fit(lazy[list("abc")], table["y"].to_numpy())
 
 
-def test_a_local_series_beside_a_frame_that_dask_has_sorted(client):
-    table = table_of().sample(frac=1, random_state=0)
-    X, y = table[list("abc")], table["y"]
+def assert_rows_match(X, y, table):
+    """`score` pairs rows as `fit` does, in one pass."""
+    local = table[list("abc")].to_numpy() if isinstance(X, da.Array) else table[list("abc")]
+    model = LogisticRegression().fit(local, table["y"])
+    assert model.score(X, y) == pytest.approx(model.score(local, table["y"]))
+
+
+def arrays_of(frame):
+    return [frame[columns].to_dask_array(lengths=True) for columns in (list("abc"), "y")]
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_persisting_does_not_hide_a_shuffle(client, shuffle, method):
+    table, features = table_of(), list("abc")
+    scheduler = client if method == "p2p" else "threads"
+    with dask.config.set({"dataframe.shuffle.method": method, "scheduler": scheduler}):
+        lazy = SHUFFLES[shuffle](dd.from_pandas(table, npartitions=4))
+        X, y = arrays_of(lazy)
+        for pair in [
+            (X.persist(), y.persist()),
+            ((1 * X).rechunk(500).persist(), (1 * y).rechunk(500).persist()),
+            (X.persist(), table["y"].to_numpy()),
+            (lazy[features].persist(), lazy["y"].persist()),
+            (lazy.persist()[features], table["y"].to_numpy()),
+        ]:
+            with pytest.raises(ValueError, match=r"persisted.*one Dask DataFrame"):
+                LogisticRegression().fit(*pair)
+        frame, array = lazy.persist(), lazy[[*features, "y"]].to_dask_array(lengths=True).persist()
+        assert_rows_match(frame[features], frame["y"], table)
+        assert_rows_match(*arrays_of(frame), table)
+        assert_rows_match(array[:, :-1], array[:, -1], table)
+
+
+@pytest.mark.parametrize(
+    "rows", [np.random.default_rng(0).permutation(2000), slice(None, None, -1)]
+)
+def test_local_values_beside_a_frame_that_dask_has_sorted(client, rows):
+    table = table_of().iloc[rows]
+    X, y, model = table[list("abc")], table["y"], LogisticRegression()
+    lazy_X, lazy_y = (dd.from_pandas(each, npartitions=3) for each in (X, y))
+    unsorted = dd.from_pandas(X, npartitions=3, sort=False)
+    for values in (y, y.to_numpy(), y.reset_index(drop=True), da.from_array(y.to_numpy(), 667)):
+        for data in [(lazy_X, values), (lazy_X.reset_index(drop=True), values)]:
+            with pytest.raises(ValueError, match="sort=False"):
+                model.fit(*data)
+    with pytest.raises(ValueError, match=r"X and sample_weight.*sort=False"):
+        model.fit(lazy_X, lazy_y, table["w"].to_numpy())
+    for hidden in (lazy_X.persist(), lazy_X.to_dask_array(lengths=True)):
+        with pytest.raises(ValueError, match="hides its order"):
+            model.fit(hidden, y.to_numpy())
     with pytest.raises(ValueError, match="same index in another order"):
-        LogisticRegression().fit(dd.from_pandas(X, npartitions=3), y)
-    model = LogisticRegression().fit(dd.from_pandas(X, npartitions=3, sort=False), y)
-    assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_, atol=1e-3)
+        model.fit(unsorted, y.sort_index())
+    for data in [(unsorted, y), (unsorted, y.to_numpy()), (lazy_X, lazy_y)]:
+        assert_rows_match(*data, table)
+
+
+@pytest.mark.parametrize("source", ["pandas", "csv", "parquet"])
+def test_rows_that_have_not_moved_are_paired_by_position(client, source, tmp_path):
+    table, features = table_of().set_axis(pd.date_range("2020", periods=2000)), list("abc")
+    lazy, y = dd.from_pandas(table, npartitions=10), table["y"].to_numpy()
+    if source == "csv":
+        lazy = dd.read_csv(lazy.to_csv(tmp_path / "*.csv", index=False))
+    elif source == "parquet":
+        lazy.to_parquet(tmp_path)
+        lazy = dd.read_parquet(tmp_path)
+    X = lazy[features]
+    for data in [
+        (X, y),
+        (X + 0 * X.mean(), y),
+        (X.dropna().repartition(npartitions=3), y),
+        (dd.concat([X.partitions[:4], X.partitions[4:]]), y),
+    ]:
+        assert_rows_match(*data, table)
+    if source != "parquet":  # whose partitions Dask merges when it makes an array
+        assert_rows_match(X.values, lazy["y"], table)
+        assert_rows_match(*arrays_of(lazy), table)
+
+
+def test_frames_that_were_persisted_apart_are_paired_by_a_unique_index(client):
+    table = table_of()
+    lazy = dd.from_pandas(table, npartitions=4) * 1
+    X, y = lazy[list("abc")].persist(), lazy["y"].persist()
+    assert_rows_match(X, y, table)
+    assert_rows_match(X, table["y"], table)
+
+
+@pytest.mark.parametrize("step", [lambda frame: frame, dd.DataFrame.persist, SHUFFLES["shuffle"]])
+def test_blocks_that_read_csv_has_mislabelled(client, tmp_path, step):
+    table, features = table_of()[[*"abcy", "key"]], list("abc")
+    files = [tmp_path / "0.csv", tmp_path / "1.csv"]
+    table[:1000].to_csv(files[0], index=False)
+    table[1000:][[*"bacy", "key"]].to_csv(files[1], index=False)
+    lazy = step(dd.read_csv(files, blocksize=20_000))
+    model = LogisticRegression().fit(table[features], table["y"])
+    for call in (clone(model).fit, model.score, lambda X, y: model.predict(X).compute()):
+        with pytest.raises(ValueError, match=r"read_csv.*dd\.concat"):
+            call(lazy[features], lazy["y"])
+    lazy = step(dd.concat([dd.read_csv(file, blocksize=20_000) for file in files]))
+    assert_rows_match(lazy[features], lazy["y"], table)
 
 
 def test_files_whose_columns_differ_in_order(client, tmp_path):

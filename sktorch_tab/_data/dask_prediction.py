@@ -39,7 +39,7 @@ def _predict(model: Any, method: str, X: Any, empty: np.ndarray) -> np.ndarray:
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any, check_columns: CheckColumns) -> float:
     """In one computation, so that X and y come out of any shuffle in one order."""
     shared, parts = _share(model, X, check_columns)
-    rows = zip(parts.pieces, parts.beside(y, "y"), parts.beside(sample_weight, "sample_weight"))
+    rows = zip(parts.pieces, parts.matching(y, "y"), parts.matching(sample_weight, "sample_weight"))
     sums = dask.compute(
         *(dask.delayed(_right)(shared, *each) for each in rows), optimize_graph=False
     )

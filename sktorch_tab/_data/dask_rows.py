@@ -116,7 +116,7 @@ class DaskRows(Rows):
         """`read` makes a matrix of each partition."""
         parts = partitions_of(X)
         X, pieces, self.header = parts
-        labels, weights = parts.beside(y, "y"), parts.beside(sample_weight, "sample_weight")
+        labels, weights = parts.matching(y, "y"), parts.matching(sample_weight, "sample_weight")
         self.partitions = [
             dask.delayed(Partition)(read, *each) for each in zip(pieces, labels, weights)
         ]

@@ -1,0 +1,111 @@
+"""Where the rows of a Dask collection come from, read from its task graph before it is computed.
+
+Dask does not keep rows in order as pandas does. A shuffle's order can change each time it is
+computed, `persist` forgets what came before it, and `from_pandas` and `set_index` sort.
+"""
+
+from collections import Counter
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+from dask.base import tokenize
+from dask.core import get_dependencies, istask
+from dask.delayed import Delayed
+from dask.utils import key_split
+
+
+def is_frame(values: Any) -> bool:
+    """Whether it is a Dask DataFrame or Series."""
+    return isinstance(values, dd.DataFrame | dd.Series)
+
+
+def have_one_order(X: Any, values: Any) -> bool:
+    """Whether rows can be paired by position: both have the same origins, or are as given."""
+    origins = [origins_of(X), origins_of(values)]
+    if origins[0] == origins[1]:
+        return True
+    # Each array of a frame gets its own copy of the columns, sorted by the same index.
+    if all({key_split(name) for name in names} == {"frompandas"} for names in origins):
+        return True
+    return all(names <= _from_pandas_names(each) for names, each in zip(origins, (X, values)))
+
+
+def origins_of(values: Any) -> set[str]:
+    """The names of the steps that rows cannot be traced through, such as a shuffle or `persist`.
+
+    There are none for local values, or for rows that come in order from storage or `from_array`.
+    """
+    if is_frame(values):
+        pieces = values.to_delayed(optimize_graph=False)
+        return _trace(dict(pieces[0].dask), [piece.key for piece in pieces])
+    if not isinstance(values, da.Array):
+        return set()
+    # Operations on arrays have a defined order, so only the first layers can be in doubt.
+    origins = set()
+    for name, layer in values.dask.layers.items():
+        if not values.dask.dependencies[name] and key_split(name) != "array":
+            blocks = [key for key in layer if isinstance(key, tuple) and key[0] == name]
+            origins |= _trace(dict(layer), blocks)
+    return origins
+
+
+def _trace(graph: dict[Any, Any], keys: list[Any]) -> set[str]:
+    """Follow partitions back for as long as each is made of whole partitions."""
+    n_partitions = Counter(key[0] for key in graph if _is_partition(key))
+    origins, seen, pending = set(), set(keys), list(keys)
+    while pending:
+        key = pending.pop()
+        inputs = _inputs(graph, key)
+        if parents := set(filter(_is_partition, inputs)):
+            # A parent with fewer partitions, such as a mean, is broadcast and sets no order.
+            most = max(n_partitions[name] for name, _ in parents)
+            unseen = {parent for parent in parents - seen if n_partitions[parent[0]] == most}
+            seen |= unseen
+            pending += unseen
+        elif inputs or not istask(graph[key]):
+            origins.add(key[0])
+    return origins
+
+
+def _is_partition(key: Any) -> bool:
+    return isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], int)
+
+
+def _inputs(graph: dict[Any, Any], key: Any) -> set[Any]:
+    return get_dependencies(graph, key) - {key}  # a future refers to its own key
+
+
+def source_partitions(piece: Delayed) -> list[list[Delayed]]:
+    """The partitions, as they were read, of each data set behind one of a frame's pieces."""
+    graph, [layer] = dict(piece.dask), piece.__dask_layers__()
+    sources: dict[str, list[Delayed]] = {}
+    for key in sorted(key for key in graph if _is_partition(key) and not _inputs(graph, key)):
+        sources.setdefault(key[0], []).append(Delayed(key, piece.dask, layer=layer))
+    return list(sources.values())
+
+
+def reorderings_of(values: Any) -> set[str]:
+    """A token for each sort or join of a frame's rows.
+
+    One that stays within partitions looks like any other task, and `from_pandas` sorts before
+    there is a graph. Only the frame's expression shows them.
+    """
+    tokens = set()
+    for kind, step in _steps(values):
+        if kind in ("SetIndex", "SortValues", "Merge", "JoinRecursive"):
+            tokens.add(tokenize(step))
+        elif kind == "FromPandas" and step.operand("sort"):
+            index = step.operand("frame").index
+            if not index.is_monotonic_increasing:
+                tokens.add(tokenize(index))
+    return tokens
+
+
+def _from_pandas_names(values: Any) -> set[str]:
+    """These origins are not in doubt, since `reorderings_of` sees what they did."""
+    return {step.__dask_keys__()[0][0] for kind, step in _steps(values) if kind == "FromPandas"}
+
+
+def _steps(values: Any) -> list[tuple[str, Any]]:
+    return [(type(step).__name__, step) for step in values.expr.walk()] if is_frame(values) else []
