@@ -134,6 +134,22 @@ def test_after_a_shuffle_rows_match_or_are_refused(client, shuffle, method):
                     call(lazy[features], y)
 
 
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_lazy_predictions_need_rows_in_a_repeatable_order(client, method):
+    table, features = table_of(), list("abc")
+    model = LogisticRegression().fit(table[features], table["y"])
+    scheduler = client if method == "p2p" else "threads"
+    with dask.config.set({"dataframe.shuffle.method": method, "scheduler": scheduler}):
+        X = dd.from_pandas(table, npartitions=4).shuffle("key")[features]
+        with pytest.raises(ValueError, match=r"shuffle.*persist"):
+            model.predict(X)
+        scored = X.map_partitions(lambda rows: rows.assign(p=model.predict(rows))).compute()
+        assert_array_equal(scored["p"], model.predict(scored[features]))
+        X = X.persist()
+        assert_array_equal(model.predict(X).compute(), model.predict(X.compute()))
+
+
 def test_other_operations_that_move_rows(client):
     table, model = table_of(), LogisticRegression()
     lookup = dd.from_pandas(pd.DataFrame({"key": range(97)}), npartitions=2)
@@ -170,7 +186,10 @@ def test_persisting_does_not_hide_a_shuffle(client, shuffle, method):
     with dask.config.set({"dataframe.shuffle.method": method, "scheduler": scheduler}):
         lazy = SHUFFLES[shuffle](dd.from_pandas(table, npartitions=4))
         X, y = arrays_of(lazy)
+        pieces = lazy[features].to_delayed()
+        blocks = [da.from_delayed(piece.values, (np.nan, 3), float) for piece in pieces]
         for pair in [
+            (da.concatenate(blocks), table["y"].to_numpy()),
             (X.persist(), y.persist()),
             ((1 * X).rechunk(500).persist(), (1 * y).rechunk(500).persist()),
             (X.persist(), table["y"].to_numpy()),
@@ -208,7 +227,7 @@ def test_local_values_beside_a_frame_that_dask_has_sorted(client, rows):
         assert_rows_match(*data, table)
 
 
-@pytest.mark.parametrize("source", ["pandas", "csv", "parquet"])
+@pytest.mark.parametrize("source", ["pandas", "csv", "parquet", "delayed"])
 def test_rows_that_have_not_moved_are_paired_by_position(client, source, tmp_path):
     table, features = table_of().set_axis(pd.date_range("2020", periods=2000)), list("abc")
     lazy, y = dd.from_pandas(table, npartitions=10), table["y"].to_numpy()
@@ -217,6 +236,9 @@ def test_rows_that_have_not_moved_are_paired_by_position(client, source, tmp_pat
     elif source == "parquet":
         lazy.to_parquet(tmp_path)
         lazy = dd.read_parquet(tmp_path)
+    elif source == "delayed":
+        load = dask.delayed(lambda start: table[start : start + 200])
+        lazy = dd.from_delayed([load(start) for start in range(0, len(table), 200)])
     X = lazy[features]
     for data in [
         (X, y),
@@ -238,7 +260,14 @@ def test_frames_that_were_persisted_apart_are_paired_by_a_unique_index(client):
     assert_rows_match(X, table["y"], table)
 
 
-@pytest.mark.parametrize("step", [lambda frame: frame, dd.DataFrame.persist, SHUFFLES["shuffle"]])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda frame: frame,
+        lambda frame: frame.persist(),
+        lambda frame: frame.shuffle("key", shuffle_method="tasks"),
+    ],
+)
 def test_blocks_that_read_csv_has_mislabelled(client, tmp_path, step):
     table, features = table_of()[[*"abcy", "key"]], list("abc")
     files = [tmp_path / "0.csv", tmp_path / "1.csv"]

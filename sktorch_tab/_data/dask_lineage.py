@@ -45,8 +45,9 @@ def origins_of(values: Any) -> set[str]:
     origins = set()
     for name, layer in values.dask.layers.items():
         if not values.dask.dependencies[name] and key_split(name) != "array":
-            blocks = [key for key in layer if isinstance(key, tuple) and key[0] == name]
-            origins |= _trace(dict(layer), blocks)
+            graph = dict(layer)
+            outputs = set(graph).difference(*(_inputs(graph, key) for key in graph))
+            origins |= _trace(graph, [key for key in outputs if isinstance(key, tuple)])
     return origins
 
 
@@ -63,9 +64,16 @@ def _trace(graph: dict[Any, Any], keys: list[Any]) -> set[str]:
             unseen = {parent for parent in parents - seen if n_partitions[parent[0]] == most}
             seen |= unseen
             pending += unseen
-        elif inputs or not istask(graph[key]):
+        elif not istask(graph[key]) or any(_reads_a_collection(graph, each) for each in inputs):
             origins.add(key[0])
     return origins
+
+
+def _reads_a_collection(graph: dict[Any, Any], key: Any) -> bool:
+    """The keys of frames and arrays are tuples. Those of a delayed loader are not."""
+    return isinstance(key, tuple) or any(
+        _reads_a_collection(graph, each) for each in _inputs(graph, key)
+    )
 
 
 def _is_partition(key: Any) -> bool:
@@ -74,6 +82,12 @@ def _is_partition(key: Any) -> bool:
 
 def _inputs(graph: dict[Any, Any], key: Any) -> set[Any]:
     return get_dependencies(graph, key) - {key}  # a future refers to its own key
+
+
+def has_repeatable_order(piece: Delayed) -> bool:
+    """Disk and peer-to-peer shuffles collect rows as they arrive, and then pass a barrier."""
+    names = {key[0] if isinstance(key, tuple) else key for key in piece.dask}
+    return not any(str(name).startswith(("barrier-", "shuffle-barrier-")) for name in names)
 
 
 def source_partitions(piece: Delayed) -> list[list[Delayed]]:

@@ -20,6 +20,7 @@ from .modes import own_torch_modes
 from .rows import LocalRows, Rows
 from .targets import Targets, class_factors, encode_labels, read_weights, require_classes
 
+# Workers add up this many sums at a time, so that the client receives no more than that.
 SUM_FAN_IN = 16
 
 
@@ -31,13 +32,14 @@ class Partition:
         require_matching(X, sample_weight, "sample_weight")
         self.X: Any = read(X) if len(y) else np.empty((0, X.shape[1]), np.float32)
         self.targets = Targets(*encode_labels(y), read_weights(sample_weight, len(y)))
-        self.views: dict[Any, LocalRows | None] = {}
+        self.cache: dict[uuid.UUID, LocalRows | None] = {}  # for the latest version only
 
     def __sizeof__(self) -> int:
-        return sizeof(self.X) * 3 // 2 + 3 * self.targets.codes.nbytes  # with a float32 copy
+        """Dask spills by this size, which allows for a float32 copy and a few values per row."""
+        return sizeof(self.X) * 3 // 2 + 3 * self.targets.codes.nbytes
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"views": {}}
+        return vars(self) | {"cache": {}}
 
     def describe(self) -> dict[str, Any]:
         targets = self.targets
@@ -47,55 +49,54 @@ class Partition:
             "totals": targets.totals,
             "counts": counts,
             "n_stored": self.X.size,
-            "single": self.X.dtype == np.float32,
-            "sparse": sp.issparse(self.X),
+            "is_float32": self.X.dtype == np.float32,
+            "is_sparse": sp.issparse(self.X),
         }
 
     def require_finite(self, names: Any) -> None:
         if self.X.shape[0]:
             require_finite(self.X, names)
 
-    def rows(self, view: "View") -> LocalRows | None:
+    def rows(self, whole: "WholeData") -> LocalRows | None:
         """The rows under the whole data's classes and weights; None if none of them counts."""
-        key = view.key
-        if key not in self.views:
-            codes = np.searchsorted(view.classes, self.targets.classes)[self.targets.codes]
+        if whole.version not in self.cache:
+            codes = np.searchsorted(whole.classes, self.targets.classes)[self.targets.codes]
             weights = self.targets.weights
-            if view.factors is not None:
-                weights = view.factors[codes] * (1 if weights is None else weights)
-            targets, rows = Targets(view.classes, codes, weights), None
+            if whole.factors is not None:
+                weights = whole.factors[codes] * (1 if weights is None else weights)
+            targets, rows = Targets(whole.classes, codes, weights), None
             if len(targets.weighted_rows):
-                device = choose_device(str(view.device), self.X, 0, 0)
-                rows = LocalRows(self.X, targets, device, view.mean_weight)
-                rows.set_precision(view.dtype, view.shift)
-            self.views = {key: rows}
-            return rows
-        return self.views[key]
+                device = choose_device(str(whole.device), self.X, 0, 0)
+                rows = LocalRows(self.X, targets, device, whole.mean_weight)
+                rows.set_precision(whole.dtype, whole.shift)
+            self.cache = {whole.version: rows}
+        return self.cache[whole.version]
 
 
-class View:
+class WholeData:
     """What a worker needs to know of the whole data."""
 
     def __init__(self, rows: "DaskRows") -> None:
         self.classes, self.factors, self.device = rows.classes, rows.factors, rows.device
         self.dtype, self.shift = rows.dtype, rows.shift
         self.mean_weight = rows.totals.sum() / rows.n_rows
-        self.key = rows.version
+        self.version = rows.version
 
 
 class _Pass:
     """One function over a partition's blocks."""
 
-    def __init__(self, view: View, function: Callable[..., list[Tensor]], args: Any) -> None:
-        self.view, self.function, self.args = view, function, args
+    def __init__(self, whole: WholeData, function: Callable[..., list[Tensor]], args: Any) -> None:
+        self.whole, self.function, self.args = whole, function, args
 
     def run(self, partition: Partition) -> list[np.ndarray]:
         with own_torch_modes():
-            rows = partition.rows(self.view)
+            rows = partition.rows(self.whole)
             return rows.sum(self.function, *self.args) if rows else []
 
 
 def _add_up(*parts: list[np.ndarray]) -> list[np.ndarray]:
+    """Add the partitions' sums term by term. A partition without rows gives an empty list."""
     return [
         np.asarray(np.sum(terms, axis=0, dtype=np.float64)) for terms in zip(*filter(None, parts))
     ]
@@ -139,9 +140,9 @@ class DaskRows(Rows):
             self.totals = self.totals * self.factors
         self.n_rows, self.n_columns = int(counts[self.totals > 0].sum()), X.shape[1]
         require_classes(self.classes, self.totals, self.n_rows)
-        self.n_stored, self.is_sparse = sum(merged["n_stored"]), any(merged["sparse"])
-        self.holds_float32 = all(merged["single"])
-        self.version = uuid.uuid4()  # of the blocks that workers keep
+        self.n_stored, self.is_sparse = sum(merged["n_stored"]), any(merged["is_sparse"])
+        self.holds_float32 = all(merged["is_float32"])
+        self.version = uuid.uuid4()  # a new one makes the workers rebuild their blocks
         self.device = torch.device("cpu" if device == "auto" else device)
         self.dtype = self.first_dtype()
 
@@ -149,7 +150,7 @@ class DaskRows(Rows):
         self.version = uuid.uuid4()
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
-        one_pass = dask.delayed(_Pass(View(self), function, args).run, pure=False)
+        one_pass = dask.delayed(_Pass(WholeData(self), function, args).run, pure=False)
         parts = [one_pass(partition) for partition in self.partitions]
         while len(parts) > SUM_FAN_IN:
             starts = range(0, len(parts), SUM_FAN_IN)
