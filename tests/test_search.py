@@ -288,6 +288,17 @@ def test_weights_and_groups(kind, scoring, rng, jobs, paths):
         )
 
 
+@pytest.mark.parametrize("others", [{}, {"accuracy": "accuracy"}])
+def test_a_metric_that_ignores_the_weights_is_named(others, rng):
+    scoring = {"plain": make_scorer(lambda y, predicted: np.mean(y == predicted))} | others
+    params = {"sample_weight": rng.uniform(0, 3, len(y))}
+    search = BatchedGridSearchCV(make("exact"), {"C": [0.1, 1]}, scoring=scoring, refit=False)
+    with pytest.warns(UserWarning, match="lambda.*does not support sample_weight"):
+        search.fit(X, y, **params)
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        agree(make("exact"), search.param_grid, params=params, scoring=scoring, refit=False)
+
+
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
 def test_routed_metadata(scoring, rng, jobs):
     params = {"sample_weight": rng.uniform(0, 3, len(y)), "groups": np.arange(len(y)) % 7}

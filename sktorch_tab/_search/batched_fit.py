@@ -28,14 +28,14 @@ def sharing_of(model: Any) -> Sharing | None:
 def fit_group(
     is_shared: bool, models: dict[int, Any], folds: Sequence[FoldData]
 ) -> Iterator[Fitted]:
-    # Any other metadata is for something that only `fit` itself reaches, or is an error there.
+    # A batched fit takes only FitInput's arguments. Only `fit` can use or reject any others.
     if not (is_shared and set(folds[0].fit.metadata) <= set(FitInput._fields)):
         yield from (_fit_alone(*item, fold) for fold in folds for item in models.items())
         return
-    numbers, candidates = list(models), list(models.values())
+    indexes, candidates = list(models), list(models.values())
     data = [FitInput(fold.fit.X, fold.fit.y, **fold.fit.metadata) for fold in folds]
     for fit in candidates[0]._fit_many(candidates, data, folds[0].explain):
-        yield Fitted(numbers[fit.candidate], folds[fit.data], fit.model, fit.seconds)
+        yield Fitted(indexes[fit.candidate], folds[fit.data], fit.model, fit.seconds)
 
 
 def _fit_alone(candidate: int, model: Any, fold: FoldData) -> Fitted:

@@ -26,8 +26,8 @@ def with_final_step(estimator: Any, final: Any) -> Any:
 
 
 @dataclass
-class Part:
-    """The test or training rows of a fold, for scoring."""
+class Subset:
+    """The training or test rows of a fold, with their metadata."""
 
     X: Any
     y: Any
@@ -36,12 +36,14 @@ class Part:
 
 @dataclass
 class FoldData:
+    """One fold, ready for the last step to be fitted and scored."""
+
     index: int
-    fit: Part  # as the last step receives it
-    scored: dict[str, Part]  # 'test', and 'train' if those scores are wanted
-    pipeline: Any  # with fitted transformers, if the scored parts have not been through them
+    fit: Subset  # as the last step receives it
+    scored: dict[str, Subset]  # 'test', and 'train' if those scores are wanted
+    pipeline: Any  # with fitted transformers, if the scored subsets have not been through them
     explain: bool  # whether the scorer may read more of a model than its predictions
-    seconds: float
+    seconds: float  # spent on preprocessing
 
 
 class _Recorder(BaseEstimator):
@@ -54,7 +56,7 @@ class _Recorder(BaseEstimator):
         return get_routing_for_object(self.final)
 
     def fit(self, X: Any, y: Any = None, **metadata: Any) -> Self:
-        self.received_ = Part(X, y, metadata)
+        self.received_ = Subset(X, y, metadata)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -70,30 +72,30 @@ class SearchData:
     fit_metadata: Mapping[str, Any]
     score_metadata: Mapping[str, Any]
     score_train: bool
-    score_whole_pipeline: bool  # a scorer of the user's own may read raw X or any step
+    score_whole_pipeline: bool  # a custom scorer may read raw X or any step
 
-    def _take(self, rows: Any, metadata: Mapping[str, Any]) -> Part:
+    def _take(self, rows: Any, metadata: Mapping[str, Any]) -> Subset:
         n_rows = _length(self.X)
         sliced = {
             name: _safe_indexing(value, rows) if _length(value) == n_rows else value
             for name, value in metadata.items()
         }
         y = None if self.y is None else _safe_indexing(self.y, rows)
-        return Part(_safe_indexing(self.X, rows), y, sliced)
+        return Subset(_safe_indexing(self.X, rows), y, sliced)
 
     def prepare(self, estimator: Any, index: int, train: Any, test: Any) -> FoldData:
         began = time.perf_counter()
         fit = self._take(train, self.fit_metadata)
-        splits = {"test": test, "train": train} if self.score_train else {"test": test}
-        scored = {name: self._take(rows, self.score_metadata) for name, rows in splits.items()}
+        row_numbers = {"test": test, "train": train} if self.score_train else {"test": test}
+        scored = {name: self._take(rows, self.score_metadata) for name, rows in row_numbers.items()}
         pipeline = None
         if isinstance(estimator, Pipeline):
             recorder = _Recorder(final_step(estimator))
             pipeline = with_final_step(clone(estimator), recorder).fit(fit.X, fit.y, **fit.metadata)
             fit = recorder.received_
             if not self.score_whole_pipeline:
-                for part in scored.values():
-                    part.X = pipeline.predict(part.X)
+                for subset in scored.values():
+                    subset.X = pipeline.predict(subset.X)
                 pipeline = None
         return FoldData(
             index, fit, scored, pipeline, self.score_whole_pipeline, time.perf_counter() - began

@@ -35,8 +35,9 @@ class BatchedGridSearchCV(GridSearchCV):
     It has the parameters, attributes and methods of
     :class:`sklearn.model_selection.GridSearchCV`. Candidates that differ only in ``lr``,
     ``weight_decay``, ``momentum`` or ``dropout`` train together, exact logistic fits share a path
-    over ``C``, and a pipeline's transformers are fitted once per fold and setting. With an integer
-    ``random_state`` the scores are those of ``GridSearchCV``, to rounding.
+    over ``C``, and a pipeline's transformers are fitted once per fold and choice of their
+    parameters. With an integer ``random_state`` the scores are those of ``GridSearchCV``, to
+    rounding.
 
     Parameters
     ----------
@@ -92,12 +93,12 @@ class BatchedGridSearchCV(GridSearchCV):
         y, *values = (to_numpy(v) if isinstance(v, Tensor) else v for v in (y, *params.values()))
         params = dict(zip(params, values))
         candidates = list(ParameterGrid(self.param_grid))
-        settings = group_candidates(self.estimator, candidates)
-        shares = any(sharing for setting in settings for sharing, _ in setting.groups)
-        if not shares or get_tags(self.estimator).input_tags.pairwise:
+        preprocessings = group_candidates(self.estimator, candidates)
+        can_batch = any(sharing for each in preprocessings for sharing, _ in each.groups)
+        if not can_batch or get_tags(self.estimator).input_tags.pairwise:
             return super().fit(X, y, **params)
-        fitted = self._search(*indexable(X, y), params, candidates, settings)
-        # One assignment, so that an interrupted search leaves the last one whole.
+        fitted = self._search(*indexable(X, y), params, candidates, preprocessings)
+        # One assignment, so that an interrupted search leaves the previous results intact.
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
         return self
 
@@ -108,7 +109,7 @@ class BatchedGridSearchCV(GridSearchCV):
         y: Any,
         params: dict[str, Any],
         candidates: list[dict[str, Any]],
-        settings: list[Preprocessing],
+        preprocessings: list[Preprocessing],
     ) -> dict[str, Any]:
         task = self._init_callback_context().call_on_fit_task_begin(estimator=self, X=X, y=y)
         scorers = self._scorers()
@@ -119,15 +120,17 @@ class BatchedGridSearchCV(GridSearchCV):
         splits = list(check_cv(self.cv, y, classifier=True).split(X, y, **to_splitter))
         if not splits:
             raise ValueError("No fits were performed. Was the CV iterator empty?")
-        whole = not self._scores_predictions_only(scorers)
-        data = SearchData(X, y, to_estimator, to_scorer, self.return_train_score, whole)
+        score_whole_pipeline = not self._scores_predictions_only(scorers)
+        data = SearchData(
+            X, y, to_estimator, to_scorer, self.return_train_score, score_whole_pipeline
+        )
 
-        stream = evaluate(self, settings, data, splits, scorer)
+        stream = evaluate(self, preprocessings, data, splits, scorer)
         n_fits = len(candidates) * len(splits)
         results = list(tqdm(stream, total=n_fits, unit="fit") if self.verbose else stream)
         report_failures(results, self.error_score)
-        parts = ["test", "train"] if self.return_train_score else ["test"]
-        table = tabulate(results, candidates, parts, self.error_score)
+        subsets = ["test", "train"] if self.return_train_score else ["test"]
+        table = tabulate(results, candidates, subsets, self.error_score)
         metrics = metric_names(results)
         fitted = self._select(table, metrics) | {
             "cv_results_": table,
@@ -157,8 +160,7 @@ class BatchedGridSearchCV(GridSearchCV):
         """Whether the last step can be scored alone, on rows that were transformed once."""
         if self.scoring is None:
             return not get_config()["enable_metadata_routing"]
-        each = scorers.values() if isinstance(scorers, dict) else [scorers]
-        return all(type(scorer) is type(get_scorer("accuracy")) for scorer in each)
+        return all(type(scorer) is type(get_scorer("accuracy")) for scorer in _each(scorers))
 
     def _route(self, params: dict[str, Any], scorers: Any) -> tuple[Any, Any, Any]:
         """The keyword arguments of the estimator, the splitter and the scorer."""
@@ -168,12 +170,13 @@ class BatchedGridSearchCV(GridSearchCV):
         to_estimator = {name: value for name, value in params.items() if name != "groups"}
         to_scorer = {}
         if params.get("sample_weight") is not None:
-            if isinstance(scorers, dict) or self.scoring is None or _takes_weights(scorers):
-                to_scorer["sample_weight"] = params["sample_weight"]
-            else:
-                warnings.warn(
-                    f"The scoring {scorers} does not support sample_weight.", stacklevel=4
-                )
+            for scorer in _each(scorers):
+                if self.scoring is None or _takes_weights(scorer):
+                    to_scorer["sample_weight"] = params["sample_weight"]
+                else:
+                    warnings.warn(
+                        f"The scoring {scorer} does not support sample_weight.", stacklevel=4
+                    )
         return to_estimator, {"groups": params.get("groups")}, to_scorer
 
     def _check_refit(self, metrics: list[str]) -> None:
@@ -199,6 +202,10 @@ class BatchedGridSearchCV(GridSearchCV):
         index = table[f"rank_test_{metric}"].argmin()
         score = table[f"mean_test_{metric}"][index]
         return {"best_index_": index, "best_params_": table["params"][index], "best_score_": score}
+
+
+def _each(scorers: Any) -> list[Any]:
+    return list(scorers.values()) if isinstance(scorers, dict) else [scorers]
 
 
 def _takes_weights(scorer: Any) -> bool:

@@ -35,16 +35,16 @@ def failure(candidate: int, fold: int, error: Exception, error_score: Any) -> Re
     return Result(candidate, fold, fit_error="".join(traceback.format_exception_only(error)))
 
 
-def score(fitted: Fitted, scorer: Any, error_score: Any, n_sharing: int) -> Result:
-    """Score a fit. `n_sharing` candidates share the time of its fold's preprocessing."""
+def score(fitted: Fitted, scorer: Any, error_score: Any, n_candidates: int) -> Result:
+    """Score a fit. `n_candidates` share the time of its fold's preprocessing."""
     fold = fitted.fold
     if isinstance(fitted.model, Exception):
         return failure(fitted.candidate, fold.index, fitted.model, error_score)
-    result = Result(fitted.candidate, fold.index, fitted.seconds + fold.seconds / n_sharing)
+    result = Result(fitted.candidate, fold.index, fitted.seconds + fold.seconds / n_candidates)
     model = with_final_step(fold.pipeline, fitted.model)
-    for name, part in fold.scored.items():
+    for name, subset in fold.scored.items():
         began = time.perf_counter()
-        value = attempt(scorer, model, part.X, part.y, **part.metadata)
+        value = attempt(scorer, model, subset.X, subset.y, **subset.metadata)
         result.score_time = result.score_time or time.perf_counter() - began
         if isinstance(value, Mapping):
             result.scores[name] = {key: _number(v, error_score) for key, v in value.items()}
@@ -84,7 +84,7 @@ def metric_names(results: list[Result]) -> list[str] | None:
 
 
 def tabulate(
-    results: list[Result], candidates: list[dict[str, Any]], parts: list[str], error_score: Any
+    results: list[Result], candidates: list[dict[str, Any]], subsets: list[str], error_score: Any
 ) -> dict[str, Any]:
     """The keys of GridSearchCV's `cv_results_`, in its order."""
     results = sorted(results, key=lambda result: (result.candidate, result.fold))
@@ -103,13 +103,13 @@ def tabulate(
         table[f"param_{name}"] = _parameter_column(candidates, name)
     table["params"] = candidates
     for metric in metric_names(results) or ["score"]:
-        for part in parts:
-            scores = (result.scores.get(part, error_score) for result in results)
+        for subset in subsets:
+            scores = (result.scores.get(subset, error_score) for result in results)
             values = [s[metric] if isinstance(s, dict) else s for s in scores]
-            means = store(f"{part}_{metric}", values, by_split=True)
-            if part == "test":
-                badness = np.where(np.isnan(means), np.inf, -means)
-                table[f"rank_test_{metric}"] = rankdata(badness, method="min").astype(np.int32)
+            means = store(f"{subset}_{metric}", values, by_split=True)
+            if subset == "test":
+                losses = np.where(np.isnan(means), np.inf, -means)
+                table[f"rank_test_{metric}"] = rankdata(losses, method="min").astype(np.int32)
     return table
 
 
