@@ -13,7 +13,11 @@ from .modes import can_use_cuda
 CPU = torch.device("cpu")
 # A job of fewer operations takes the CPU less time than opening a CUDA context.
 CUDA_MIN_FLOPS = 1e11
-# An accelerator needs this much more work in a call to make up for starting it.
+# A model that was fitted on CUDA has usually opened the context, so less work pays.
+CUDA_MIN_PREDICTION_FLOPS = CUDA_MIN_FLOPS / 100
+# The share of a GPU's free memory that a job may need. The rest is for data and temporaries.
+CUDA_MEMORY_SHARE = 0.5
+# A call to an accelerator needs this many times the CPU's values to make up for its launch.
 DEVICE_CELLS_RATIO = 64
 
 
@@ -25,7 +29,7 @@ def choose_device(requested: Any, X: Any, flops: float, n_bytes: float) -> torch
         return X.device
     if flops >= CUDA_MIN_FLOPS and can_use_cuda():
         device = _named_device("cuda")
-        if n_bytes < usable_memory(device) / 2:
+        if n_bytes < CUDA_MEMORY_SHARE * usable_memory(device):
             return device
     return CPU
 
@@ -35,10 +39,10 @@ def device_of(X: Any) -> torch.device:
 
 
 def prediction_device(fitted_on: str, X: Any, flops: float) -> torch.device:
-    """The device of a tensor, else the one of the fit if it is here and the job is large."""
+    """A tensor's own device; otherwise the fit's GPU, if it is available and the job is large."""
     if isinstance(X, torch.Tensor):
         return X.device
-    if flops >= CUDA_MIN_FLOPS / 100 and (device := torch.device(fitted_on)).type == "cuda":
+    if flops >= CUDA_MIN_PREDICTION_FLOPS and (device := torch.device(fitted_on)).type == "cuda":
         return device if can_use_cuda() and device.index < torch.cuda.device_count() else CPU
     return CPU
 
@@ -57,7 +61,7 @@ def _named_device(name: Any) -> torch.device:
 
 
 def has_float64(device: torch.device) -> bool:
-    """Apple's MPS has not."""
+    """Whether the device supports float64, which Apple's MPS does not."""
     if device.type in ("cpu", "cuda"):
         return True
     try:
@@ -68,7 +72,7 @@ def has_float64(device: torch.device) -> bool:
 
 
 def float64_device(device: torch.device) -> torch.device:
-    """Where a job on this device does what needs float64."""
+    """The device for a job's float64 work: its own if possible, otherwise the CPU."""
     return device if has_float64(device) else CPU
 
 
@@ -77,7 +81,7 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 
 def multiplies_in_float32(device: torch.device) -> bool:
-    """Whether products keep float32's digits, where the caller may allow TF32 or bfloat16."""
+    """False if the caller has allowed TF32 or bfloat16 in float32 matrix products."""
     backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("none", "ieee")
 
@@ -86,12 +90,12 @@ def to_tensor(values: Any, device: torch.device = CPU, dtype: torch.dtype | None
     """View an array as a tensor on `device`, copying only what torch cannot view."""
     tensor = values if isinstance(values, Tensor) else _view(values)
     if tensor.device == device or not tensor.is_cpu:
-        # The move comes first, since the type may be one that only the host has.
+        # Move before casting, since the source device may lack the new type.
         return tensor.to(device) if dtype is None else tensor.to(device).to(dtype)
     if device.type != "cuda" or tensor.requires_grad:
         return tensor.to(dtype or tensor.dtype).to(device)
-    # The copy overlaps the device's work, and torch reuses the pinned buffer after it. That buffer
-    # is dense, where pin_memory would keep gaps.
+    # A copy from pinned memory overlaps the device's work. `empty_like` gives a dense buffer,
+    # whereas `Tensor.pin_memory` would keep the gaps of a strided view.
     pinned = torch.empty_like(tensor, dtype=dtype, pin_memory=True)
     return pinned.copy_(tensor).to(device, non_blocking=True)
 
@@ -100,7 +104,7 @@ def _view(values: np.ndarray) -> Tensor:
     if not viewable(values):
         native = values.dtype.newbyteorder("=") if values.itemsize <= 8 else np.float64
         values = np.array(values, dtype=native, order="C")
-    # DLPack shares a read-only array, where from_numpy warns about it.
+    # DLPack shares a read-only array without from_numpy's warning.
     return torch.from_numpy(values) if values.flags.writeable else torch.from_dlpack(values)
 
 
@@ -112,7 +116,7 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 
 def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    """Tensors of one type as arrays, for one wait of the host."""
+    """Copy tensors of one type to arrays in one transfer, so that the host waits only once."""
     if tensors[0].is_cpu:
         return [each.numpy() for each in tensors]
     flat = torch.cat([each.flatten() for each in tensors]).cpu()
@@ -121,7 +125,7 @@ def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
 
 
 def at_once(n_cells: int, device: torch.device) -> int:
-    """How many values to work on at a time, where the CPU's cache suits `n_cells`."""
+    """How many values to process at a time on the device, given `n_cells` for the CPU."""
     return n_cells if device.type == "cpu" else DEVICE_CELLS_RATIO * n_cells
 
 

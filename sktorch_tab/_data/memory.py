@@ -10,10 +10,12 @@ from pathlib import Path
 import torch
 
 PROC, CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+# The fields of /proc/self/statm that count all mapped pages, and those of data.
+STATM_SIZE, STATM_DATA = 0, 5
 
 
 def usable_memory(device: torch.device) -> float:
-    """Bytes free on a CUDA device. Otherwise the host's, or less under a container or `ulimit`."""
+    """The free bytes of a CUDA device, or the host's memory within container and `ulimit` caps."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
@@ -27,7 +29,7 @@ def usable_memory(device: torch.device) -> float:
 
 @cache
 def _container_limit() -> float:
-    """The least limit of this process's control group and of those above it."""
+    """The lowest memory limit of this process's control group and its ancestors."""
     files = []
     with suppress(OSError):
         for line in (PROC / "cgroup").read_text().splitlines():
@@ -50,7 +52,7 @@ def _room_under_ulimit() -> float:
     import resource
 
     room = math.inf
-    for kind, field in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
+    for kind, field in ((resource.RLIMIT_AS, STATM_SIZE), (resource.RLIMIT_DATA, STATM_DATA)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             n_pages = int((PROC / "statm").read_text().split()[field])
             room = min(room, limit - n_pages * resource.getpagesize())

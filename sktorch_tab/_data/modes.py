@@ -9,7 +9,9 @@ import torch
 
 
 class _Fork:
-    thread: int | None = None  # the one that made this process by forking
+    """OpenMP's threads do not survive a fork, and the thread that forked would wait for them."""
+
+    thread: int | None = None  # the thread that forked, in a child process
     has_run = False  # whether this package has used torch, and so may have started its threads
 
 
@@ -19,8 +21,8 @@ def after_fork(function: Callable[[], None]) -> None:
 
 
 def _note_fork() -> None:
-    """OpenMP's workers do not survive a fork, and this thread would wait for them forever."""
     _Fork.thread = threading.get_ident()
+    # Threads that we started must not hang the child's own torch code either.
     if _Fork.has_run:
         torch.set_num_threads(1)
 
@@ -29,7 +31,7 @@ after_fork(_note_fork)
 
 
 def can_use_cuda() -> bool:
-    """A process cannot use CUDA if its parent had before the fork."""
+    """A process cannot use CUDA if its parent used it before the fork."""
     if not torch.cuda.is_available():
         return False
     try:
@@ -47,7 +49,8 @@ def own_torch_modes() -> Iterator[None]:
     with torch.inference_mode(False), torch.no_grad(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
             stack.enter_context(torch.autocast(kind, enabled=False))
-        # The parent's own code may have started OpenMP's workers too.
+        # The child may still be set to several threads: it can raise their number again, and
+        # `_note_fork` leaves it alone if only the parent's own code has used torch.
         if threading.get_ident() == _Fork.thread and (n_threads := torch.get_num_threads()) > 1:
             stack.callback(torch.set_num_threads, n_threads)
             torch.set_num_threads(1)
