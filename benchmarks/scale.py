@@ -127,7 +127,7 @@ def cluster(n_rows=2_000_000):
                 da.from_delayed(future, part.shape, part.dtype)
                 for part in np.split(array, 8)
                 for future in [client.scatter(part)]
-            ])
+            ]).persist()
             for array in (problem.X, problem.y)
         )  # fmt: skip
         wait([X, y])

@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+import warnings
 
 import dask
 import dask.array as da
@@ -188,16 +189,22 @@ def test_persisting_does_not_hide_a_shuffle(client, shuffle, method):
         X, y = arrays_of(lazy)
         pieces = lazy[features].to_delayed()
         blocks = [da.from_delayed(piece.values, (np.nan, 3), float) for piece in pieces]
+        with pytest.raises(ValueError, match=r"same shuffle.*one Dask DataFrame"):
+            LogisticRegression().fit(da.concatenate(blocks), table["y"].to_numpy())
         for pair in [
-            (da.concatenate(blocks), table["y"].to_numpy()),
             (X.persist(), y.persist()),
             ((1 * X).rechunk(500).persist(), (1 * y).rechunk(500).persist()),
             (X.persist(), table["y"].to_numpy()),
             (lazy[features].persist(), lazy["y"].persist()),
             (lazy.persist()[features], table["y"].to_numpy()),
         ]:
-            with pytest.raises(ValueError, match=r"persisted.*one Dask DataFrame"):
-                LogisticRegression().fit(*pair)
+            # A warning that is an error stops the fit, as an index that shows the fault does.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", ".*hides its order")
+                with pytest.raises(
+                    (UserWarning, ValueError), match=r"persisted.*one Dask DataFrame"
+                ):
+                    LogisticRegression().fit(*pair)
         frame, array = lazy.persist(), lazy[[*features, "y"]].to_dask_array(lengths=True).persist()
         assert_rows_match(frame[features], frame["y"], table)
         assert_rows_match(*arrays_of(frame), table)
@@ -219,7 +226,7 @@ def test_local_values_beside_a_frame_that_dask_has_sorted(client, rows):
     with pytest.raises(ValueError, match=r"X and sample_weight.*sort=False"):
         model.fit(lazy_X, lazy_y, table["w"].to_numpy())
     for hidden in (lazy_X.persist(), lazy_X.to_dask_array(lengths=True)):
-        with pytest.raises(ValueError, match="hides its order"):
+        with pytest.warns(UserWarning, match="hides its order"):
             model.fit(hidden, y.to_numpy())
     with pytest.raises(ValueError, match="same index in another order"):
         model.fit(unsorted, y.sort_index())
@@ -250,6 +257,13 @@ def test_rows_that_have_not_moved_are_paired_by_position(client, source, tmp_pat
     if source != "parquet":  # whose partitions Dask merges when it makes an array
         assert_rows_match(X.values, lazy["y"], table)
         assert_rows_match(*arrays_of(lazy), table)
+
+
+def test_arrays_that_were_persisted_together_still_fit(client):
+    table = table_of()
+    X, y = dask.persist(*(1 * da.from_array(table[c].to_numpy(), 500) for c in (list("abc"), "y")))
+    with pytest.warns(UserWarning, match="paired by position"):
+        assert_rows_match(X, y, table)
 
 
 def test_frames_that_were_persisted_apart_are_paired_by_a_unique_index(client):

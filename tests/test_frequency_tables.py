@@ -29,7 +29,7 @@ TABLES = {
     "six months": (0, 0.4, 20, lambda table, again: pd.concat([again() for _ in range(6)])),
     "large counts": (0, 0.3, 1000, lambda table, again: table),
     "shares": (0, 0.3, 1000, lambda table, again: table.assign(n=table["n"] / table["n"].sum())),
-    "rare events": (-5.5, 2, 10, lambda table, again: table),
+    "rare events": (-6.5, 2, 10, lambda table, again: table),
 }
 
 

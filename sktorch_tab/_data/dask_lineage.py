@@ -5,7 +5,7 @@ computed, `persist` forgets what came before it, and `from_pandas` and `set_inde
 """
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import dask.dataframe as dd
@@ -13,6 +13,13 @@ from dask.base import tokenize
 from dask.core import get_dependencies, istask
 from dask.delayed import Delayed
 from dask.utils import key_split
+
+
+class Origin(NamedTuple):
+    """A step that rows cannot be traced through."""
+
+    name: str
+    is_shuffle: bool  # or else its rows are stored, as by `persist`, with no record of their past
 
 
 def is_frame(values: Any) -> bool:
@@ -25,17 +32,15 @@ def have_one_order(X: Any, values: Any) -> bool:
     origins = [origins_of(X), origins_of(values)]
     if origins[0] == origins[1]:
         return True
+    names = [{origin.name for origin in each} for each in origins]
     # Each array of a frame gets its own copy of the columns, sorted by the same index.
-    if all({key_split(name) for name in names} == {"frompandas"} for names in origins):
+    if all({key_split(name) for name in each} == {"frompandas"} for each in names):
         return True
-    return all(names <= _from_pandas_names(each) for names, each in zip(origins, (X, values)))
+    return all(own <= _from_pandas_names(each) for own, each in zip(names, (X, values)))
 
 
-def origins_of(values: Any) -> set[str]:
-    """The names of the steps that rows cannot be traced through, such as a shuffle or `persist`.
-
-    There are none for local values, or for rows that come in order from storage or `from_array`.
-    """
+def origins_of(values: Any) -> set[Origin]:
+    """Local values have none, nor do rows that come in order from files or `from_array`."""
     if is_frame(values):
         pieces = values.to_delayed(optimize_graph=False)
         return _trace(dict(pieces[0].dask), [piece.key for piece in pieces])
@@ -51,7 +56,7 @@ def origins_of(values: Any) -> set[str]:
     return origins
 
 
-def _trace(graph: dict[Any, Any], keys: list[Any]) -> set[str]:
+def _trace(graph: dict[Any, Any], keys: list[Any]) -> set[Origin]:
     """Follow partitions back for as long as each is made of whole partitions."""
     n_partitions = Counter(key[0] for key in graph if _is_partition(key))
     origins, seen, pending = set(), set(keys), list(keys)
@@ -65,7 +70,7 @@ def _trace(graph: dict[Any, Any], keys: list[Any]) -> set[str]:
             seen |= unseen
             pending += unseen
         elif not istask(graph[key]) or any(_reads_a_collection(graph, each) for each in inputs):
-            origins.add(key[0])
+            origins.add(Origin(key[0], is_shuffle=istask(graph[key])))
     return origins
 
 

@@ -1,5 +1,6 @@
 """Cut X, y and the weights into matching partitions, or say why their rows may not match."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import dask
@@ -35,15 +36,12 @@ class Partitions(NamedTuple):
                 f"from_pandas unless it is given sort=False. {_REMEDY}"
             )
         by_position = have_one_order(self.X, values)
-        if not (by_position or _have_comparable_indexes(self.X, values)):
-            raise ValueError(
-                f"The rows of X and {name} may be in different orders: they have not been through "
-                "the same shuffle, or one was persisted or made into an array apart from "
-                f"the other, which hides its order. {_REMEDY}"
-            )
+        by_index = not by_position and _have_comparable_indexes(self.X, values)
+        if not (by_position or by_index):
+            _report_unproven_order(self.X, values, name)
         is_lazy = comes_from(values, "dask")
         pieces = self._cut_lazy(values, name) if is_lazy else self._cut_local(values, name)
-        if by_position:
+        if not by_index:
             return pieces
         return [dask.delayed(_with_same_index)(*pair, name) for pair in zip(self.pieces, pieces)]
 
@@ -126,6 +124,21 @@ def _header_checks(pieces: list[Any]) -> list[list[Any]]:
 
 def _column_names(partition: Any) -> list[Any]:
     return list(getattr(partition, "columns", []))
+
+
+def _report_unproven_order(X: Any, values: Any, name: str) -> None:
+    if any(origin.is_shuffle for origin in origins_of(X) ^ origins_of(values)):
+        raise ValueError(
+            f"X and {name} have not been through the same shuffle, so their rows may be in "
+            f"different orders. {_REMEDY}"
+        )
+    # Persisting X and y apart is usual and mostly harmless, and the harmful case looks the same.
+    warnings.warn(
+        f"X or {name} was persisted or made into an array apart from the other, which hides its "
+        "order. Their rows are paired by position, which is wrong if either was shuffled or "
+        f"sorted before that. {_REMEDY}",
+        stacklevel=2,
+    )
 
 
 def _have_comparable_indexes(X: Any, values: Any) -> bool:
