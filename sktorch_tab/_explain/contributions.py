@@ -30,11 +30,9 @@ def contributions(parts: Unwrapped, X: Any, background: Any, target: Any) -> pd.
             "One row compared with itself has no contributions. Pass background=, such as the "
             "training rows."
         )
-    is_sparse = any(map(sp.issparse, matrices))
-    stacked = [sp.csr_array(each) if is_sparse else to_numpy(each) for each in matrices]
-    matrix = sp.vstack(stacked, format="csr") if is_sparse else np.concatenate(stacked)
-    explained = np.arange(matrices[0].shape[0])
-    compared = np.arange(matrix.shape[0])[-matrices[-1].shape[0] :]
+    matrix = _stacked(matrices)
+    n_explained, n_compared = matrices[0].shape[0], matrices[-1].shape[0]
+    explained, compared = np.arange(n_explained), np.arange(matrix.shape[0])[-n_compared:]
 
     # Documents and dicts have no columns, so the vectorizer's features explain them.
     is_table = len(X.shape) == 2 if hasattr(X, "shape") else not isinstance(X[0], str | dict)
@@ -49,10 +47,10 @@ def contributions(parts: Unwrapped, X: Any, background: Any, target: Any) -> pd.
     n_bytes = 3 * 8.0 * len(explained) * len(names)  # the table, and two arrays that make it
     require_memory(n_bytes, CPU, "Explain fewer rows at a time.")
 
-    logits = classifier._matrix_logits(matrix).astype(np.float64)
-    targets, sign = _targets(classifier, logits[explained], target)
+    logits = classifier._matrix_logits(matrix).astype(np.float64, copy=False)
+    targets, sign = _targets(classifier, logits[:n_explained], target)
     if isinstance(classifier, LinearClassifier) and game.rows is matrix:
-        values = _linear(game, to_numpy(classifier.coef_), explained, compared, targets)
+        values = _linear(game, to_numpy(classifier.coef_), n_compared, targets)
     elif len(names) > MAX_WALKED_COLUMNS:
         raise ValueError(
             f"Contributions to a network, or through steps that mix columns, are limited to "
@@ -60,9 +58,17 @@ def contributions(parts: Unwrapped, X: Any, background: Any, target: Any) -> pd.
         )
     else:
         values = shapley_values(game, explained, compared, logits, targets)
-    table = sign * np.column_stack([logits[compared].mean(0)[targets], values])
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-    return pd.DataFrame(table, index, ["baseline", *names], copy=False)
+    table = pd.DataFrame(values, index, names, copy=False)
+    table.insert(0, "baseline", logits[-n_compared:].mean(0)[targets])
+    return table if sign == 1 else -table
+
+
+def _stacked(matrices: list[Any]) -> Any:
+    if any(map(sp.issparse, matrices)):
+        return sp.vstack([sp.csr_array(each) for each in matrices], format="csr")
+    arrays = [to_numpy(each) for each in matrices]
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _targets(classifier: Any, logits: np.ndarray, target: Any) -> tuple[np.ndarray, int]:
@@ -79,17 +85,22 @@ def _targets(classifier: Any, logits: np.ndarray, target: Any) -> tuple[np.ndarr
     return np.full(len(logits), classes.index(target)), 1
 
 
-def _linear(
-    game: Game, coef: np.ndarray, explained: np.ndarray, background: np.ndarray, targets: np.ndarray
-) -> np.ndarray:
-    """Each coefficient times its feature's distance from the background's mean."""
+def _linear(game: Game, coef: np.ndarray, n_compared: int, targets: np.ndarray) -> np.ndarray:
+    """Each coefficient times its feature's distance from the background's mean.
+
+    The game's first rows are those to explain, and its last `n_compared` are the background.
+    """
     matrix, n_features = game.rows.astype(np.float64, copy=False), len(game.sources)
-    mean = matrix[background].mean(axis=0)
-    values = np.empty((len(explained), game.n_columns))
+    explained, mean = matrix[: len(targets)], matrix[-n_compared:].mean(axis=0)
+    if not sp.issparse(matrix) and np.array_equal(game.sources, np.arange(game.n_columns)):
+        values = explained - mean
+        values *= coef[targets] if len(coef) > 1 else coef
+        return values
+    values = np.empty((len(targets), game.n_columns))
     for target in np.unique(targets):
         entries = coef[target].astype(np.float64), (np.arange(n_features), game.sources)
         weights, rows = sp.csr_array(entries, (n_features, game.n_columns)), targets == target
-        own = matrix[explained[rows]]
+        own = explained[rows]
         if sp.issparse(own):
             values[rows] = to_numpy(own @ weights) - mean @ weights
         else:

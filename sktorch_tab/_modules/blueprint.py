@@ -42,11 +42,14 @@ class Recipe(NamedTuple):
 class Blueprint(NamedTuple):
     """A module to copy, or a recipe, which also suits modules that cannot be copied."""
 
-    original: nn.Module
+    built: list[nn.Module]  # the module to copy, or those from the recipe that are not yet in use
     recipe: Recipe | None = None
 
     def make(self) -> nn.Module:
-        module = self.recipe.build() if self.recipe else copy_module(self.original)
+        if self.recipe is None:
+            module = copy_module(self.built[0])
+        else:
+            module = self.built.pop() if self.built else self.recipe.build()
         return moved(module, CPU).float()
 
 
@@ -61,7 +64,7 @@ def blueprint_of(
             raise ValueError(
                 f"module is an instance, so it cannot be given {list(params)}. Pass its class."
             )
-        return Blueprint(source)
+        return Blueprint([source])
     signature = inspect.signature(source)
     arguments = {name: size for name, size in sizes.items() if name in signature.parameters}
     try:
@@ -72,9 +75,9 @@ def blueprint_of(
             "parameters of those names, and all others must be in module_params."
         ) from error
     recipe = Recipe(source, arguments | params, seed)
-    first = recipe.build()
+    built = [recipe.build(), recipe.build()]
     # A factory may hand out layers that exist already, or draw from a generator of its own.
-    return Blueprint(first, recipe if _are_twins(first, recipe.build()) else None)
+    return Blueprint(built, recipe if _are_twins(*built) else None)
 
 
 def tensors_of(module: nn.Module) -> Iterator[Tensor]:
