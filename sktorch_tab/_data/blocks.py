@@ -37,7 +37,7 @@ class Block(ABC):
         self.device, self.dtype = device, dtype
         self.codes = to_tensor(codes, device)[None]
         self.weights = None if weights is None else to_tensor(weights, device, dtype)
-        self.memo: dict[str, Any] = {}  # outlives the block; anything in it can be made again
+        self.memo: dict[str, Any] = {}  # small results, kept even when the block is remade
         self.cache: dict[str, tuple[Any, Any]] | None = {}  # None where memory is short
 
     @abstractmethod
@@ -50,7 +50,7 @@ class Block(ABC):
 
     @abstractmethod
     def mapped(self, function: str) -> Products:
-        """Products with the values' 'square' or 'abs'."""
+        """Products with an elementwise function of X, which is 'square' or 'abs'."""
 
     @abstractmethod
     def features(self, rows: slice, center: np.ndarray) -> Tensor:
@@ -74,7 +74,7 @@ class Block(ABC):
         return self.cache[name][1]
 
     def like_logits(self, values: Tensor) -> Tensor:
-        """Values for the rows, in the order in memory that this block's products have."""
+        """Values for the rows, in the memory layout that `logits` returns."""
         return values
 
     def weighted(self, values: Tensor) -> Tensor:
@@ -82,23 +82,25 @@ class Block(ABC):
 
     def with_rows(self, rows: Tensor | None) -> Self:
         if rows is None:
-            return self._twin()
-        twin = self._take_rows(rows)
-        twin.codes = self.codes.index_select(1, rows)
-        twin.weights = None if self.weights is None else self.weights.index_select(0, rows)
-        return twin
+            return self._clone()
+        clone = self._take_rows(rows)
+        clone.codes = self.codes.index_select(1, rows)
+        clone.weights = None if self.weights is None else self.weights.index_select(0, rows)
+        return clone
 
     def with_columns(self, columns: np.ndarray | None) -> Self:
-        return self._twin() if columns is None else self._take_columns(columns)
+        return self._clone() if columns is None else self._take_columns(columns)
 
     def with_dtype(self, dtype: torch.dtype) -> Self:
         if dtype == self.dtype:
             return self
-        twin = self._converted(dtype)
-        twin.dtype, twin.weights = dtype, None if self.weights is None else self.weights.to(dtype)
-        return twin
+        clone = self._converted(dtype)
+        clone.dtype = dtype
+        clone.weights = None if self.weights is None else self.weights.to(dtype)
+        return clone
 
-    def _twin(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__ = vars(self) | {"cache": {}, "memo": {}}
-        return twin
+    def _clone(self) -> Self:
+        """A shallow copy with empty caches."""
+        clone = object.__new__(type(self))
+        clone.__dict__ = vars(self) | {"cache": {}, "memo": {}}
+        return clone

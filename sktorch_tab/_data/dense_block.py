@@ -15,11 +15,15 @@ from .products import Panels
 
 # Up to this width, products and Hessians are quicker on values that are stored column by column.
 NARROW = 32
-# So few values are worth a copy in the best layout, even where they could be read in place.
+# A block of up to this many values is copied to the best layout, even if it could be read in place.
 SMALL_CELLS = 2**19
-TRANSPOSED_CELLS, MAPPED_CELLS = 2**16, 2**19  # at a time
-# Below this share of non-zero coefficients, it is quicker to pick their columns than to read all.
-FEW_NONZERO, MIN_PICKED_WIDTH = 0.03, 1024
+# How many values are transposed at a time, and how many are squared or made absolute.
+TRANSPOSED_CELLS = 2**16
+MAPPED_CELLS = 2**19
+# In a block this wide, with less than this share of its coefficients non-zero, it is quicker to
+# select their columns than to read all.
+MIN_PICKED_WIDTH = 1024
+FEW_NONZERO = 0.03
 
 
 def _with_constant(X: Tensor, shift: np.ndarray | None, dtype: torch.dtype) -> Tensor:
@@ -49,10 +53,9 @@ class DenseBlock(Block):
 
     def __init__(self, X: Matrix, shift: np.ndarray | None, *args: Any) -> None:
         super().__init__(*args)
-        # Rounding before the trip halves it, and the device may have no float64.
-        X = to_tensor(
-            X, self.device, self.dtype if device_of(X) != self.device and shift is None else None
-        )
+        # Casting to float32 before the transfer halves it, and the device may have no float64.
+        casts_first = device_of(X) != self.device and shift is None
+        X = to_tensor(X, self.device, self.dtype if casts_first else None)
         is_usable = shift is None and X.dtype == self.dtype and 1 in X.stride()
         self.has_constant = not is_usable or X.numel() <= SMALL_CELLS
         self._hold(_with_constant(X, shift, self.dtype) if self.has_constant else X)
@@ -68,11 +71,11 @@ class DenseBlock(Block):
                 return self._take_columns(used).logits(theta[:, np.append(used, width)])
         theta = to_tensor(theta, self.device)
         if self.has_constant:
-            return self.panels.across(theta)
-        return self.panels.across(theta[:, :-1]).add_(theta[:, -1:])
+            return self.panels.times_transposed(theta)
+        return self.panels.times_transposed(theta[:, :-1]).add_(theta[:, -1:])
 
     def gradient(self, values: Tensor) -> Tensor:
-        sums = self.panels.along(values)
+        sums = self.panels.times(values)
         return sums if self.has_constant else torch.cat([sums, values.sum(1, keepdim=True)], dim=1)
 
     def mapped(self, function: str) -> Products:
@@ -85,18 +88,18 @@ class DenseBlock(Block):
         return _with_constant(X[:, : len(center)], center, self.dtype).T
 
     def _take_rows(self, rows: Tensor) -> Self:
-        return self._twin()._hold(_select(self.X, rows))
+        return self._clone()._hold(_select(self.X, rows))
 
     def _take_columns(self, columns: np.ndarray) -> Self:
         columns = np.append(columns, self.X.shape[1] - 1) if self.has_constant else columns
-        return self._twin()._hold(_select(self.X.T, to_tensor(columns, self.device)).T)
+        return self._clone()._hold(_select(self.X.T, to_tensor(columns, self.device)).T)
 
     def _converted(self, dtype: torch.dtype) -> Self:
-        return self._twin()._hold(self.X.to(dtype))
+        return self._clone()._hold(self.X.to(dtype))
 
 
 class _Mapped:
-    """A function of a block's values, made a few rows at a time so that it needs no fresh pages."""
+    """A function of a block's values, made a few rows at a time to avoid a large temporary."""
 
     def __init__(self, block: DenseBlock, function: str) -> None:
         self.block, self.function = block, getattr(torch, function)
@@ -104,7 +107,7 @@ class _Mapped:
     def _parts(self) -> Iterator[tuple[slice, DenseBlock]]:
         X = self.block.X
         for rows in row_slices(X, cells=at_once(MAPPED_CELLS, X.device)):
-            yield rows, self.block._twin()._hold(self.function(X[rows]))
+            yield rows, self.block._clone()._hold(self.function(X[rows]))
 
     def logits(self, theta: Tensor) -> Tensor:
         return torch.cat([part.logits(theta) for _, part in self._parts()], dim=1)

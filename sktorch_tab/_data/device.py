@@ -132,7 +132,7 @@ def at_once(n_cells: int, device: torch.device) -> int:
 def empty_matrix(
     shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, by_column: bool
 ) -> torch.Tensor:
-    """On the CPU it comes from NumPy, whose huge pages fill several times faster than torch's."""
+    """On the CPU, NumPy allocates it: its huge pages fill several times faster than torch's."""
     if by_column:
         return empty_matrix(shape[::-1], dtype, device, False).T
     if device != CPU:

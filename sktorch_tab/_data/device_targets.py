@@ -24,9 +24,9 @@ class DeviceTargets(Targets):
 
 
 def read_device_targets(y: Any, X: Any, sample_weight: Any, class_weight: Any) -> Targets:
-    """`read_targets`, which fetches only the classes if X, y and the weights are on one device.
+    """Like `read_targets`, but if X, y and the weights are on one device, they stay there.
 
-    Any other input, and any that may be an error, goes to the host.
+    Any other input is read on the host, as is any that may be invalid or has a zero weight.
     """
     given = [X, y] + ([] if sample_weight is None else [sample_weight])
     if all(isinstance(each, Tensor) and each.device == X.device for each in given):

@@ -19,7 +19,10 @@ def are_label_sets(y: Any) -> bool:
 def read_label_sets(
     y: Any, n_rows: int, sample_weight: Any, class_weight: Any, classes: np.ndarray | None
 ) -> Targets:
-    """A row's code is its rarest label, which stratifies holdouts. One more code is for none."""
+    """A row's code, by which holdouts are stratified, is its rarest label.
+
+    Rows without any label share one extra code.
+    """
     if class_weight is not None:
         raise ValueError(
             "class_weight weighs a row by its one class, so a multilabel y cannot have it. "

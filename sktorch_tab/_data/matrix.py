@@ -65,7 +65,7 @@ def _as_csr(X: Any) -> sp.csr_array:
 
 
 def index_type(n_rows: int) -> type:
-    """Nothing smaller, since torch takes uint8 for a mask and refuses other short types."""
+    """The type for row indices. Torch takes uint8 for a mask, and refuses other short types."""
     return np.int32 if n_rows < 2**31 else np.int64
 
 
@@ -103,7 +103,7 @@ def with_values(X: Any, values: np.ndarray) -> Any:
 
 
 def _compressed(kind: Any, shape: tuple[int, ...], *parts: np.ndarray) -> Any:
-    """SciPy's constructor would copy any part that is a short view of a long array."""
+    """Wrap `parts` without SciPy's constructor, which copies a short view of a long array."""
     matrix = kind(shape, dtype=parts[0].dtype)
     matrix.data, matrix.indices, matrix.indptr = parts
     return matrix
@@ -117,7 +117,7 @@ def shift_sparse(X: sp.csr_array, shift: np.ndarray) -> sp.csr_array:
 
 
 def is_mapped(array: Any) -> bool:
-    """Whether an array's memory is a file's."""
+    """Whether an array is backed by a memory-mapped file."""
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)
@@ -140,11 +140,11 @@ def require_finite(X: Matrix, names: Any, allow_nan: bool = False) -> None:
     """Raise an error that names the first column with an infinity or a NaN."""
     for rows in row_slices(X, cells=at_once(BLOCK_CELLS, device_of(X))):
         block = X[rows]
-        if (
-            isinstance(block, torch.Tensor)
-            and not (block.isinf() if allow_nan else ~block.isfinite()).any()
-        ):
-            continue
+        if isinstance(block, torch.Tensor):
+            # Check on the device, so that only a block with a bad value is fetched.
+            is_bad = block.isinf() if allow_nan else ~block.isfinite()
+            if not is_bad.any():
+                continue
         values = block.data if sp.issparse(block) else to_numpy(block)
         bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
         if not bad.any():

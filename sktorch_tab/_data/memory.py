@@ -69,5 +69,5 @@ def require_memory(n_bytes: float, device: torch.device, remedy: str) -> None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError."""
+    # Torch's CPU allocator raises a plain RuntimeError, so only its message tells.
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)

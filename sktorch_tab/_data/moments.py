@@ -12,14 +12,17 @@ from .rows import Rows
 
 # Where variance / mean² is below this, products with the raw column lose too many digits.
 MIN_SPREAD = {torch.float32: 1e-3, torch.float64: 1e-8}
+# Mean squares outside this range come too close to float32's underflow or overflow.
 FLOAT32_RANGE = (1e-24, 1e24)
+# A variance below this share of the mean square, after shifting, is taken for rounding error.
+CONSTANT_SPREAD = 1e-10
 
 
 class Moments(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray  # exactly 0 for a constant column
     fit_float32: bool = False  # whether float32 products with the columns keep enough digits
-    shift: np.ndarray | None = None  # what to subtract first, where not even float64 ones do
+    shift: np.ndarray | None = None  # to subtract from X, if even float64 products lose too many
 
     def merged(self, other: "Moments", share: float) -> "Moments":
         """The moments of all rows, where those of `other` have this `share` of the weight."""
@@ -61,18 +64,18 @@ def column_moments(rows: Rows, names: Any) -> Moments:
         where = column_label(names, int(np.isfinite(square).argmin()))
         raise ValueError(f"Input X has values too large to square in {where}. Rescale it.")
 
-    # Where the mean swamps the spread, look again from close by. Often such a column is constant.
+    # Where the mean dwarfs the spread, the variance is lost to cancellation. Subtract the mean and
+    # measure again, up to twice, since the first mean may itself be inexact.
     shift, min_spread = np.zeros_like(mean), MIN_SPREAD[rows.dtype]
     for _ in range(2):
         if (offset := square - mean**2 < min_spread * mean**2).any():
             shift, min_spread = shift + mean * offset, MIN_SPREAD[torch.float64]
             mean, square = _in_float64(rows, shift)
-    variance = np.where(square - mean**2 > 1e-10 * square, square - mean**2, 0)
+    variance = np.where(square - mean**2 > CONSTANT_SPREAD * square, square - mean**2, 0)
     mean = mean + shift
 
-    def fit(dtype: torch.dtype) -> bool:
+    def keeps_digits(dtype: torch.dtype) -> bool:
         return not ((variance > 0) & (variance < MIN_SPREAD[dtype] * mean**2)).any()
 
-    return Moments(
-        mean, variance, in_range and fit(torch.float32), None if fit(torch.float64) else shift
-    )
+    fit_float32 = in_range and keeps_digits(torch.float32)
+    return Moments(mean, variance, fit_float32, None if keeps_digits(torch.float64) else shift)

@@ -27,15 +27,17 @@ from .memory import usable_memory
 from .sparse_block import SparseBlock
 from .targets import Targets
 
-# Blocks that are copies are kept between passes only up to this size, and remade otherwise.
+# The sizes below are empirical trade-offs between time and memory.
+# Blocks that are copies of X are kept between passes up to this size, and remade otherwise.
 HOST_COPY_BYTES = 2**26
-# A sparse matrix of so many values may be kept by column too, where L1 picks its columns.
+# Up to this many values, a sparse X may also be kept by column, so that L1 can select columns.
 MAX_TRANSPOSED_VALUES = 2**25
-# Up to so many, any copy that saves time is kept.
-MAX_DOUBLED_VALUES = 2**22
+# Up to this many, any other copy of a sparse X that saves time is kept too.
+MAX_COPIED_VALUES = 2**22
 DEVICE_BLOCK_CELLS = 2**27  # for data that is on the device already
-MIN_COARSE_CELLS = 2**14
-# Blocks keep their probabilities between passes if those are no more than this, or than X.
+# With fewer values, converting to float32 costs more time than it saves.
+MIN_FLOAT32_CELLS = 2**14
+# Blocks cache their probabilities if there are at most this many, or no more than X has values.
 MAX_CACHED_CELLS = 2**26
 
 
@@ -53,13 +55,12 @@ class Rows:
     shift: np.ndarray | None = None
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
-        """Add up `function(block, *args)` over the blocks. Sums of several are in float64."""
+        """Add up `function(block, *args)` over the blocks. Blocks are added in float64."""
         raise NotImplementedError
 
     def mean(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
-        return [
-            np.divide(total, self.n_rows, dtype=np.float64) for total in self.sum(function, *args)
-        ]
+        totals = self.sum(function, *args)
+        return [np.divide(total, self.n_rows, dtype=np.float64) for total in totals]
 
     def first_dtype(self) -> torch.dtype:
         is_single = self.holds_float32 and multiplies_in_float32(self.device)
@@ -67,18 +68,18 @@ class Rows:
 
     @property
     def block_device(self) -> torch.device:
-        """The host takes what the device cannot do. Only CUDA has sparse products."""
+        """The device, or the CPU if it lacks float64 or sparse products, which only CUDA has."""
         if self.is_sparse and self.device.type != "cuda":
             return CPU
         return self.device if self.dtype == torch.float32 else float64_device(self.device)
 
     def float32_is_faster(self) -> bool:
-        """Whether float32 blocks would repay their making, by having half the bytes to read."""
-        is_worth_it = self.n_stored >= MIN_COARSE_CELLS or not has_float64(self.device)
+        """Whether float32 blocks are worth converting to, for having half the bytes to read."""
+        is_worth_it = self.n_stored >= MIN_FLOAT32_CELLS or not has_float64(self.device)
         return is_worth_it and multiplies_in_float32(self.device)
 
     def set_precision(self, dtype: torch.dtype, shift: np.ndarray | None) -> None:
-        """From now on give blocks of this type, less `shift`."""
+        """From now on give blocks of this type, with `shift` subtracted from the rows."""
         if dtype != self.dtype or shift is not self.shift:
             self.dtype, self.shift = dtype, shift
             self._forget_blocks()
@@ -110,9 +111,9 @@ class LocalRows(Rows):
         n_logits = len(targets.classes) - 1
         # Larger blocks save calls. Those of a file stay small, since each may be copied.
         cells = BLOCK_CELLS * (16 if device.type != "cpu" else 2 if is_mapped(X) else 6)
-        self.may_double = not self.is_sparse or self.n_stored <= MAX_DOUBLED_VALUES
-        cells = cells if self.may_double or device.type == "cuda" else 2 * BLOCK_CELLS
-        if isinstance(X, Tensor) and X.device == device and self._resident(self.dtype):
+        self.has_spare_memory = not self.is_sparse or self.n_stored <= MAX_COPIED_VALUES
+        cells = cells if self.has_spare_memory or device.type == "cuda" else 2 * BLOCK_CELLS
+        if isinstance(X, Tensor) and X.device == device and self._can_keep_blocks(self.dtype):
             cells = DEVICE_BLOCK_CELLS
         # Each block returns a whole gradient, so it should hold several times as many values.
         self.slices = list(row_slices(X, 6 * n_logits, max(cells, 4 * n_logits * X.shape[1])))
@@ -125,15 +126,17 @@ class LocalRows(Rows):
 
     def float32_is_faster(self) -> bool:
         # Converting on every pass would cost more than it saves.
-        converts = str(self.X.dtype).endswith("float64") and not self._resident(torch.float32)
+        converts = str(self.X.dtype).endswith("float64") and not self._can_keep_blocks(
+            torch.float32
+        )
         return super().float32_is_faster() and not converts
 
-    def _resident(self, dtype: torch.dtype) -> bool:
+    def _can_keep_blocks(self, dtype: torch.dtype) -> bool:
         """Whether all blocks may be held at once: they are views, or small enough copies."""
         X, n_bytes = self.X, self.n_stored * dtype.itemsize
-        plain = self.shift is None and self.n_rows == X.shape[0]
-        plain &= str(dtype).endswith(str(X.dtype).removeprefix("torch."))
-        if isinstance(X, Tensor) and plain and X.device == self.device:
+        is_unchanged = self.shift is None and self.n_rows == X.shape[0]
+        is_unchanged &= str(dtype).endswith(str(X.dtype).removeprefix("torch."))
+        if isinstance(X, Tensor) and is_unchanged and X.device == self.device:
             return True
         if self.device != CPU:
             return n_bytes * (6 if self.is_sparse else 1) < usable_memory(self.device) / 2
@@ -141,15 +144,15 @@ class LocalRows(Rows):
             return True
         if not isinstance(X, np.ndarray):
             return False
-        half_copy = n_bytes <= X.nbytes / 2 and X.nbytes < usable_memory(CPU) / 2
-        return (half_copy and not is_mapped(X)) or (
-            plain and viewable(X) and X.itemsize in X.strides
-        )
+        is_small_copy = n_bytes <= X.nbytes / 2 and X.nbytes < usable_memory(CPU) / 2
+        if is_small_copy and not is_mapped(X):
+            return True
+        return is_unchanged and viewable(X) and X.itemsize in X.strides
 
     def _load(self) -> Iterator[Block]:
         may_copy = self.n_stored <= MAX_TRANSPOSED_VALUES and self.may_cache
         kind: Any = (
-            partial(SparseBlock, may_copy=may_copy, may_double=self.may_double)
+            partial(SparseBlock, may_copy=may_copy, has_spare_memory=self.has_spare_memory)
             if self.is_sparse
             else DenseBlock
         )
@@ -168,7 +171,7 @@ class LocalRows(Rows):
                 yield block
 
     def sum(self, function: Callable[..., list[Tensor]], *args: Any) -> list[np.ndarray]:
-        if self.kept is None and self._resident(self.dtype):
+        if self.kept is None and self._can_keep_blocks(self.dtype):
             self.kept = list(self._load())
         results = (function(block, *args) for block in self.kept or self._load())
         totals = next(results)

@@ -12,7 +12,7 @@ from torch import Tensor
 from .blocks import Block
 from .device import to_tensor
 from .matrix import shift_sparse, transposed_view, with_values
-from .sparse_products import SparseFactor
+from .sparse_products import SparseOperand
 
 # Below this share of stored values, SciPy's sparse product beats a dense one.
 THIN_DENSITY = 0.04
@@ -25,24 +25,20 @@ class SparseBlock(Block):
         shift: np.ndarray | None,
         *args: Any,
         may_copy: bool,
-        may_double: bool = True,
+        has_spare_memory: bool = True,
     ) -> None:
-        """`may_copy` allows it to keep X by column to pick columns, and `may_double` any copy."""
-        self.may_double = may_double
+        """`may_copy` allows a copy of X by column, and `has_spare_memory` others that save time."""
         super().__init__(*args)
-        X, self.may_copy = (
-            with_values(X, X.data.astype(f"f{self.dtype.itemsize}", copy=False)),
-            may_copy,
-        )
+        self.may_copy, self.has_spare_memory = may_copy, has_spare_memory
+        X = with_values(X, X.data.astype(f"f{self.dtype.itemsize}", copy=False))
         self._hold(X if shift is None else shift_sparse(X, shift))
 
     def _hold(self, X: Any, transposed: Any = None) -> Self:
         self.shape = X.shape
         self.is_thin = X.nnz < THIN_DENSITY * X.shape[0] * X.shape[1]
-        self.rows, self.columns = (
-            SparseFactor(side, self.device, self.may_copy, self.may_double)
-            for side in (X, transposed_view(X) if transposed is None else transposed)
-        )
+        transposed = transposed_view(X) if transposed is None else transposed
+        self.rows = SparseOperand(X, self.device, self.may_copy, self.has_spare_memory)
+        self.columns = SparseOperand(transposed, self.device, self.may_copy, self.has_spare_memory)
         return self
 
     def logits(self, theta: Tensor) -> Tensor:
@@ -58,11 +54,11 @@ class SparseBlock(Block):
     def _with_values(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         is_copied = self.rows.X.format == self.columns.X.format
         transposed = self.columns.mapped(function) if is_copied else None
-        return self._twin()._hold(self.rows.mapped(function), transposed)
+        return self._clone()._hold(self.rows.mapped(function), transposed)
 
     def mapped(self, function: str) -> Self:
         make = partial(self._with_values, getattr(np, function))
-        return self.cached("mapped", function, make) if self.may_double else make()
+        return self.cached("mapped", function, make) if self.has_spare_memory else make()
 
     def _converted(self, dtype: torch.dtype) -> Self:
         return self._with_values(lambda values: values.astype(f"f{dtype.itemsize}"))
@@ -87,16 +83,16 @@ class SparseBlock(Block):
         return sp.csr_array(parts, (n_columns + 1, n_rows))
 
     def _take_rows(self, rows: Tensor) -> Self:
-        twin = self._twin()
-        twin.may_copy = False  # a sample is used too few times
-        return twin._hold(self.rows.by_row()[rows.cpu().numpy()])
+        clone = self._clone()
+        clone.may_copy = False  # a sample is used too few times to repay a copy
+        return clone._hold(self.rows.by_row()[rows.cpu().numpy()])
 
     def _take_columns(self, columns: np.ndarray) -> Self:
         if not len(columns):
-            return self._twin()._hold(sp.csr_array((self.shape[0], 0), dtype=self.rows.X.dtype))
+            return self._clone()._hold(sp.csr_array((self.shape[0], 0), dtype=self.rows.X.dtype))
         if not self.may_copy:
-            return self._twin()._hold(self.rows.X[:, columns])
+            return self._clone()._hold(self.rows.X[:, columns])
         transposed = self.columns.by_row()[columns]
-        twin = self._twin()
-        twin.may_double = True  # these are few of the columns
-        return twin._hold(transposed.T, transposed)
+        clone = self._clone()
+        clone.has_spare_memory = True  # a few columns take little memory
+        return clone._hold(transposed.T, transposed)

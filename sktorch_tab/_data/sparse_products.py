@@ -15,16 +15,18 @@ from .matrix import with_values
 
 # Below this many multiplications, SciPy's one thread is the quicker.
 MIN_THREADED_WORK = 2**17
-# Torch's threads need the matrix by row. So many products repay a copy in that layout.
+# Torch's threads need the matrix by row. A copy in that layout pays off after this many products.
 PRODUCTS_PER_COPY = 16
 
 
-class SparseFactor:
-    """One side of a sparse matrix: itself or its transpose, stored by row or by column."""
+class SparseOperand:
+    """A sparse matrix in CSR or CSC format, which may convert itself to CSR for faster products."""
 
-    def __init__(self, X: Any, device: torch.device, may_copy: bool, may_double: bool) -> None:
-        self.may_double = may_double
-        self.X, self.device, self.may_copy = X, device, may_copy
+    def __init__(
+        self, X: Any, device: torch.device, may_copy: bool, has_spare_memory: bool
+    ) -> None:
+        self.X, self.device = X, device
+        self.may_copy, self.has_spare_memory = may_copy, has_spare_memory
         self.tensor: Tensor | None = None
         self.n_products = 0
 
@@ -50,7 +52,7 @@ class SparseFactor:
         X, table = self.tensor, dense.T.contiguous()
         if not (dense.is_cpu and dense.dtype == torch.float32):
             return (X @ table).T
-        # It is the same product, and has by far the fastest kernel.
+        # A weighted `embedding_bag` is the same product, and has by far the fastest kernel.
         return embedding_bag(
             X.col_indices(),
             table,
@@ -61,7 +63,8 @@ class SparseFactor:
         ).T
 
     def _threads_pay(self, n_results: int) -> bool:
-        has_earned_copy = self.may_copy and self.may_double and self.n_products >= PRODUCTS_PER_COPY
+        can_copy = self.may_copy and self.has_spare_memory
+        has_earned_copy = can_copy and self.n_products >= PRODUCTS_PER_COPY
         is_large = self.X.data.size * n_results >= MIN_THREADED_WORK
         return is_large and (self.X.format == "csr" or has_earned_copy)
 

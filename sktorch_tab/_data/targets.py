@@ -11,13 +11,16 @@ from sklearn.utils import check_consistent_length, column_or_1d, compute_class_w
 
 from .matrix import to_numpy
 
-# Labels that hardly ever repeat are suspect from the first of these numbers of rows. From the
-# second they are identifiers: few data sets have one example each of so many classes.
-ROWS_TO_SUSPECT_IDS, ROWS_TO_REFUSE_IDS = 21, 1000
+# With more classes per row than this, y looks like row IDs.
+MAX_CLASSES_PER_ROW = 0.9
+# Such a y gets a warning from this many rows,
+ROWS_TO_SUSPECT_IDS = 21
+# and an error from this many, since few data sets have one example each of so many classes.
+ROWS_TO_REFUSE_IDS = 1000
 
 
 class WeightSummary(NamedTuple):
-    """Of the rows whose weight is above zero."""
+    """A summary of the weights that are above zero."""
 
     total: float
     n_rows: int
@@ -29,7 +32,10 @@ class WeightSummary(NamedTuple):
 
     @property
     def unit(self) -> float:
-        """The weight that counts as one row. A few tiny weights must not make all others huge."""
+        """The weight that counts as one row: the least, but at least a tenth of the mean.
+
+        Without that floor, a few tiny weights would make every other row count as very many.
+        """
         return max(self.least, self.mean / 10)
 
     def merged(self, other: "WeightSummary") -> "WeightSummary":
@@ -74,7 +80,7 @@ class Targets:
         return np.bincount(self.codes, self.weights, len(self.classes)).astype(np.float64)
 
     def totals_of(self, counts: np.ndarray) -> np.ndarray:
-        """The weight of each class, where each row is taken so many times."""
+        """The weight of each class, if each row is repeated `counts` times."""
         weights = counts if self.weights is None else counts * self.weights
         return np.bincount(self.codes, weights, len(self.classes))
 
@@ -97,7 +103,7 @@ class Targets:
 
     @property
     def earlier_unit(self) -> float:
-        """What a frequency of 1 among the earlier rows has become."""
+        """The factor that converts the earlier rows' `frequencies` to the present unit."""
         return WeightSummary(*self.earlier).unit / self.all_weights.unit if self.earlier else 1.0
 
     @cached_property
@@ -108,7 +114,7 @@ class Targets:
 
     @property
     def weighted_rows(self) -> np.ndarray:
-        """Positions of the rows that count."""
+        """Positions of the rows whose weight is above zero."""
         return np.arange(len(self.codes)) if self.weights is None else np.flatnonzero(self.weights)
 
 
@@ -123,9 +129,8 @@ def read_targets(
     require_weight(targets.weights)
     if class_weight is not None:
         factors = class_factors(class_weight, known, targets.totals)[codes]
-        targets = Targets(
-            known, codes, factors * (1 if targets.weights is None else targets.weights)
-        )
+        weights = factors * (1 if targets.weights is None else targets.weights)
+        targets = Targets(known, codes, weights)
         if not targets.totals.any():
             raise ValueError("class_weight is zero for every row; at least one must be non-zero.")
     if classes is None:
@@ -140,7 +145,7 @@ def encode_labels(y: Any, classes: np.ndarray | None = None) -> tuple[np.ndarray
     if np.ndim(labels := to_numpy(y)) != 1:
         labels = column_or_1d(labels, warn=True)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        # NumPy has turned any number or NaN in the list into text.
+        # NumPy has turned any number or NaN in the list into text, so check the originals.
         encode_labels(np.array(y, object).ravel())
     codes, found = _factorize(labels)
     if len(codes) and codes.min() < 0:
@@ -190,7 +195,7 @@ def require_classes(classes: np.ndarray, totals: np.ndarray, n_rows: int) -> Non
             "A classifier needs samples of at least 2 classes with a weight above zero, but the "
             f"data contains only one class: {classes[totals > 0].tolist()}."
         )
-    if n_rows >= ROWS_TO_SUSPECT_IDS and len(classes) > 0.9 * n_rows:
+    if n_rows >= ROWS_TO_SUSPECT_IDS and len(classes) > MAX_CLASSES_PER_ROW * n_rows:
         message = (
             f"y has {len(classes):,} unique classes in {n_rows:,} rows, so it looks like row IDs "
             "or a regression target. Check that it is the column of class labels."
