@@ -9,32 +9,33 @@ import torch
 from numpy.typing import DTypeLike
 from torch import from_numpy
 
-SERIAL_CELLS = 4096
-PARALLEL_CELLS = 2**15
+# The empirical sizes from which torch takes over dot products, and elementwise operations.
+MIN_TORCH_DOT = 4096
+MIN_TORCH_ELEMENTWISE = 2**15
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
-    if a.size < SERIAL_CELLS:
+    if a.size < MIN_TORCH_DOT:
         return float(np.vdot(a, b))
     return float(from_numpy(a.ravel()).dot(from_numpy(b.ravel())))
 
 
 def times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    if matrix.size < SERIAL_CELLS:
+    if matrix.size < MIN_TORCH_DOT:
         return matrix.dot(vector)
     return from_numpy(matrix).mv(from_numpy(vector)).numpy()
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a * b, in the shape and type of a."""
-    if a.size < PARALLEL_CELLS:
+    if a.size < MIN_TORCH_ELEMENTWISE:
         return np.multiply(a, b, dtype=a.dtype)
     return torch.mul(from_numpy(a), from_numpy(b), out=from_numpy(np.empty_like(a))).numpy()
 
 
 def add_scaled(target: np.ndarray, values: np.ndarray, factor: float) -> np.ndarray:
     """target += values * factor"""
-    if target.size < PARALLEL_CELLS:
+    if target.size < MIN_TORCH_ELEMENTWISE:
         target += values * factor
     else:
         from_numpy(target).add_(from_numpy(values), alpha=factor)
@@ -43,7 +44,7 @@ def add_scaled(target: np.ndarray, values: np.ndarray, factor: float) -> np.ndar
 
 def add_product(target: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """target += a * b"""
-    if target.size < PARALLEL_CELLS:
+    if target.size < MIN_TORCH_ELEMENTWISE:
         target += a * b
     else:
         from_numpy(target).addcmul_(from_numpy(a), from_numpy(b))
@@ -51,14 +52,14 @@ def add_product(target: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def converted(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """The values in another float type, or themselves."""
-    if values.size < PARALLEL_CELLS or values.dtype == dtype:
+    """The values in a float type, copied only if that is a change."""
+    if values.size < MIN_TORCH_ELEMENTWISE or values.dtype == dtype:
         return values.astype(dtype, copy=False)
     return from_numpy(np.empty(values.shape, dtype)).copy_(from_numpy(values)).numpy()
 
 
 def row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The dot product of each row of a with the same row of b."""
-    if a.shape[1] < SERIAL_CELLS:
+    if a.shape[1] < MIN_TORCH_DOT:
         return np.vecdot(a, b)
     return torch.bmm(from_numpy(a)[:, None], from_numpy(b)[:, None].mT).numpy().ravel()

@@ -1,4 +1,8 @@
-"""The parameters that a step may move, among which the objective is smooth."""
+"""The working set of a step: the parameters that it may move.
+
+A kink is a value at which the penalty is not smooth: zero under L1, or a bound. The objective is
+smooth on a face, as long as no parameter crosses a kink.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +12,7 @@ import numpy as np
 from .objective import Objective, Point, new_key
 from .penalty import Penalty
 
-# So many parameters may leave a kink in one step, or a multiple of those that are free already.
+# This many parameters may leave a kink in one step, or more if many are free already.
 MIN_RELEASED = 128
 
 
@@ -19,7 +23,7 @@ class Face:
     columns: np.ndarray
     free: np.ndarray  # (logits, len(columns))
     penalty: Penalty  # on all columns
-    key: int = field(default_factory=new_key)  # under which blocks keep its columns
+    key: int = field(default_factory=new_key)  # blocks cache the face's columns under this
 
     @classmethod
     def of(cls, free: np.ndarray, penalty: Penalty) -> "Face":
@@ -49,9 +53,9 @@ class Face:
 
     @cached_property
     def shiftable(self) -> np.ndarray:
-        """Smooth columns that are free in all classes. A step's shift of them is immaterial.
+        """Smooth columns that are free in all classes, so that a step's class shift is immaterial.
 
-        Each step is followed by `Penalty.best_shift`, so only its spread over classes is penalised.
+        `Penalty.best_shift` follows each step, so only its spread over the classes is penalised.
         """
         return ~self.take(self.penalty.kinked) & self.free.all(0) & (len(self.free) > 1)
 
@@ -80,7 +84,7 @@ class Face:
         values[self.free] = packed
         return values
 
-    def holds(self, point: Point, step: np.ndarray) -> bool:
+    def contains(self, point: Point, step: np.ndarray) -> bool:
         """Whether `step` crosses no kink, up to rounding."""
         return self.penalty.is_smooth or first_kink(step, *self.room(point))[1] > 1 - 1e-12
 
@@ -97,19 +101,22 @@ class Face:
 
 
 def choose_face(objective: Objective, point: Point, growth: int = 1) -> Face:
-    """The parameters between kinks, and those at a kink that are pushed off it the hardest."""
+    """The parameters between kinks, and those on a kink with the largest KKT violations."""
     penalty, theta = objective.penalty, point.theta
     if penalty.is_smooth:
         return Face.of(np.tile(~penalty.fixed, (len(theta), 1)), penalty)
     free = penalty.between_kinks(theta)
-    pushed = np.flatnonzero((point.slope != 0) & ~free)
-    if len(pushed) > (limit := max(MIN_RELEASED, growth * int(np.count_nonzero(free)))):
-        kkt_violation = np.abs(point.slope.flat[pushed]) / objective.scale[pushed % theta.shape[1]]
-        pushed = pushed[np.argpartition(kkt_violation, -limit)[-limit:]]
+    violating = np.flatnonzero((point.slope != 0) & ~free)
+    if len(violating) > (limit := max(MIN_RELEASED, growth * int(np.count_nonzero(free)))):
+        kkt_violation = (
+            np.abs(point.slope.flat[violating]) / objective.scale[violating % theta.shape[1]]
+        )
+        violating = violating[np.argpartition(kkt_violation, -limit)[-limit:]]
     at_kink = ~free
-    free.flat[pushed] = True
+    free.flat[violating] = True
     if len(theta) > 1:
-        # With every class free, a column could shift at no loss. `best_shift` makes that move.
+        # If all of a column's classes were free, the Hessian would be singular along its class
+        # shift. Keep the class with the least violation on its kink; `best_shift` makes that move.
         whole = np.flatnonzero(free.all(0) & at_kink.any(0))
         held = np.where(at_kink[:, whole], np.abs(point.slope[:, whole]), np.inf).argmin(0)
         free[held, whole] = False
@@ -117,7 +124,7 @@ def choose_face(objective: Objective, point: Point, growth: int = 1) -> Face:
 
 
 def first_kink(step: np.ndarray, down: np.ndarray, up: np.ndarray) -> tuple[int, float]:
-    """The index of the first parameter to run out of room, or -1, and the share of `step`."""
+    """The ratio test: the first parameter to meet a kink (or -1), and the share of `step` to it."""
     crossing = np.flatnonzero((step < down) | (step > up))
     if not len(crossing):
         return -1, 1.0

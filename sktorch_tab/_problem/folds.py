@@ -1,4 +1,4 @@
-"""The losses of many folds at many parameters, all in one pass. A fold is weights on the rows.
+"""The losses of many folds at many parameters, all in one pass. Folds are row weights.
 
 Parameters are laid out (penalties, folds, logits, columns + 1). To `Loss`, the copies of a block's
 rows for each penalty and fold are just more rows.
@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from .._data.blocks import Block
-from .._data.device import at_once, to_tensor
+from .._data.device import to_tensor
 from .._data.rows import LocalRows
-from .hessian import CHUNK_CELLS, MIN_CHUNK_ROWS
+from .hessian import chunk_rows
 from .loss import Loss
 from .objective import PROBABILITY_FLOOR, Objective, Position, new_key
 
@@ -46,7 +46,7 @@ def _logits(block: Block, loss: Loss, theta: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _weighted(block: Block, request: _Request, values: Tensor) -> Tensor:
-    """Values for all copies of the rows, as (values, penalties and folds; rows)."""
+    """Apply the folds' weights. The result is (values * penalties * folds, rows)."""
     weights = _weights(block, request)
     return (values.view(-1, *weights.shape) * weights).flatten(0, 1)
 
@@ -72,7 +72,7 @@ def _gradient_terms(block: Block, request: _Request) -> list[Tensor]:
 
 
 def _hessian_terms(block: Block, request: _Request) -> list[Tensor]:
-    """One matrix of the columns for each class, and then for each pair of classes."""
+    """The Hessian's blocks: one for each class, and then one for each pair of classes."""
     at = request.at
     curvatures = at.loss.variance(_residuals(block, at))
     proba = block.cached("anchor", at.key, lambda: _proba(block, at))
@@ -80,19 +80,16 @@ def _hessian_terms(block: Block, request: _Request) -> list[Tensor]:
         pairs = [proba[k + 1 :] * -proba[k] for k in range(len(proba) - 1)]
         curvatures = torch.cat([curvatures, *pairs])
     curvatures = _weighted(block, request, curvatures)
-    (n_matrices, n_rows), width = curvatures.shape, at.theta.shape[1]
-    size = max(
-        at_once(CHUNK_CELLS, block.device) // (width * min(width, n_matrices)) // 64 * 64,
-        MIN_CHUNK_ROWS,
-    )
+    n_matrices, n_rows = curvatures.shape
+    width = at.theta.shape[1]
+    size = chunk_rows(width * min(width, n_matrices), block.device)
     total = curvatures.new_zeros(n_matrices, width * width)
     for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
         features = block.features(rows, np.zeros(width - 1)).contiguous()
-        # Either order has the same product. The better one has the smaller factor to form first.
+        # Both orders give the same product. Take the one with the smaller intermediate.
         if n_matrices < width:
-            total.view(-1, width).addmm_(
-                (curvatures[:, None, rows] * features).flatten(0, 1), features.T
-            )
+            scaled = (curvatures[:, None, rows] * features).flatten(0, 1)
+            total.view(-1, width).addmm_(scaled, features.T)
         else:
             total.addmm_(curvatures[:, rows], (features[:, None] * features).flatten(0, 1).T)
     return [total]
@@ -102,9 +99,8 @@ def _dual_terms(block: Block, request: _Request, anchor: Position, step: Tensor)
     loss = anchor.loss
     proba = _proba(block, request.at)
     move, target = _logits(block, loss, step)
-    change = loss.curvature(
-        block.cached("anchor", anchor.key, lambda: _proba(block, anchor)), target, move
-    )
+    anchor_proba = block.cached("anchor", anchor.key, lambda: _proba(block, anchor))
+    change = loss.curvature(anchor_proba, target, move)
     change, divergence = loss.dual_step(proba, change)
     gradient = block.gradient(_weighted(block, request, change))
     return [_weighted(block, request, divergence).sum(1), gradient]
@@ -115,7 +111,8 @@ class FoldLosses:
 
     def __init__(self, objective: Objective, rows: LocalRows, counts: np.ndarray) -> None:
         """`counts` (folds, rows) says how often each fold has each row."""
-        self.objective, self.rows, self.counts, self.key = objective, rows, counts, new_key()
+        self.objective, self.rows, self.counts = objective, rows, counts
+        self.key = new_key()
         targets = rows.targets
         self.totals = np.array([targets.totals_of(each) for each in counts])  # (folds, classes)
         self.row_share = rows.mean_weight / self.totals.sum(1)

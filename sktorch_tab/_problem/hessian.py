@@ -16,6 +16,7 @@ from .face import Face
 from .objective import Objective
 from .sample import Sampling, block_sample
 
+# Hessians are summed over chunks of about this many values, which bounds their temporaries.
 CHUNK_CELLS = 2**19
 MIN_CHUNK_ROWS = 1024
 # A column is centred anew once its mean makes up this share of its mean square.
@@ -30,7 +31,7 @@ class HessianRequest(NamedTuple):
 
 
 class Hessian(NamedTuple):
-    """Of the free parameters in their flat order, with intercepts for columns less `center`."""
+    """`matrix` covers the face's free parameters, packed flat, with `center` subtracted from X."""
 
     matrix: np.ndarray
     center: np.ndarray
@@ -38,14 +39,19 @@ class Hessian(NamedTuple):
     sampling: Sampling
 
     def times(self, step: np.ndarray, face: Face) -> np.ndarray:
-        """The product with a step on the face, for the columns as they are."""
+        """The product with a step on the face, for uncentred columns."""
         centered = step.copy()
         centered[:, -1] += times(step, self.center)
         product = face.unpack(times(self.matrix, centered[face.free]))
         return (product + product[:, -1:] * self.center) * face.free
 
 
+def chunk_rows(cells_per_row: int, device: torch.device) -> int:
+    return max(at_once(CHUNK_CELLS, device) // cells_per_row // 64 * 64, MIN_CHUNK_ROWS)
+
+
 def compute_hessian(objective: Objective, face: Face, sampling: Sampling) -> Hessian:
+    """The Hessian about `objective.center`. It also moves that centre for the next call."""
     center = face.take(objective.center).copy()
     request = HessianRequest(sampling, face.columns_of_X, center[:-1], face.free)
     matrix, mean_curvature = objective.rows.mean(_hessian_terms, request)
@@ -57,14 +63,14 @@ def compute_hessian(objective: Objective, face: Face, sampling: Sampling) -> Hes
 def _center_drift(matrix: np.ndarray, face: Face) -> np.ndarray:
     """Each column's curvature-weighted mean, where that dwarfs its spread.
 
-    An outlier drags the plain mean far from the other rows, and in time loses its curvature.
+    An outlier drags the plain mean far from the other rows. Once it is classified confidently it
+    has no curvature, and the rows that still have some are badly centred.
     """
     diagonal = matrix.diagonal()
-    if (
-        len(face.free) == 1
-        and not (matrix[-1, :-1] ** 2 > OFF_CENTER * diagonal[-1] * diagonal[:-1]).any()
-    ):
-        return np.zeros(1)
+    if len(face.free) == 1:
+        is_off_center = matrix[-1, :-1] ** 2 > OFF_CENTER * diagonal[-1] * diagonal[:-1]
+        if not is_off_center.any():
+            return np.zeros(1)
     classes, columns = np.nonzero(face.free)
     intercepts = np.flatnonzero(columns == len(face.columns) - 1)[classes]
     weight = np.bincount(columns, diagonal[intercepts])
@@ -78,21 +84,18 @@ def _center_drift(matrix: np.ndarray, face: Face) -> np.ndarray:
 def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
     sample = block_sample(block, request.sampling)
     drawn, n_rows = sample.block, sample.residuals.shape[1]
-    variance = sample.boosted(drawn.weighted(sample.loss.variance(sample.residuals)))
+    variance = sample.reweighted(drawn.weighted(sample.loss.variance(sample.residuals)))
     row_values = [variance]
     curvature = variance.sum(1, keepdim=True)
     if len(variance) > 1:
-        weights = sample.boosted(drawn.weighted(torch.ones_like(variance[:1])))
+        weights = sample.reweighted(drawn.weighted(torch.ones_like(variance[:1])))
         row_values.append(sample.proba * weights.sqrt_())
     part = sample.columns(request.columns)
     if isinstance(part, SparseBlock) and part.is_thin:
         features = part.sparse_features(request.center)
         arrays = (values.cpu().numpy() for values in row_values)
         return [_sparse_hessian(features, request.free, *arrays).to(curvature), curvature]
-    size = max(
-        at_once(CHUNK_CELLS, block.device) // (int(request.free.sum()) + 1) // 64 * 64,
-        MIN_CHUNK_ROWS,
-    )
+    size = chunk_rows(int(request.free.sum()) + 1, block.device)
     size = n_rows if n_rows < 2 * size else size
     total: Any = 0
     for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
@@ -104,7 +107,10 @@ def _hessian_terms(block: Block, request: HessianRequest) -> list[Tensor]:
 def _dense_hessian(
     features: Tensor, free: np.ndarray, variance: Tensor, roots: Tensor | None = None
 ) -> Tensor:
-    """From features (columns + 1, rows), and p(1 - p) and p with the rows' weights in them."""
+    """The Hessian of some rows, given their `features` (columns + 1, rows).
+
+    `variance` is weight * p(1 - p). `roots` is sqrt(weight) * p, or None for two classes.
+    """
     if roots is None:
         features = features[: np.count_nonzero(free)]
         return gram(features * variance, features)
@@ -141,7 +147,7 @@ def _sparse_hessian(
 
 def _covariance_terms(block: Block, request: HessianRequest) -> list[Tensor]:
     sample = block_sample(block, request.sampling)
-    variance = sample.boosted(sample.block.weighted(sample.loss.variance(sample.residuals)))
+    variance = sample.reweighted(sample.block.weighted(sample.loss.variance(sample.residuals)))
     features = sample.columns(request.columns).features(slice(None), request.center)
     return [gram(features * variance.mean(0), features), variance @ features.T]
 

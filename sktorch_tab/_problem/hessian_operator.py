@@ -21,7 +21,7 @@ class _Request(NamedTuple):
 
 
 def _prepare(block: Block, request: _Request) -> tuple[Block, Tensor, Tensor]:
-    """The face's columns and the rows' probabilities in the products' type, and the targets."""
+    """The face's columns and the rows' probabilities, both in `request.dtype`, and the targets."""
     sampling, columns, face_key, dtype = request
 
     def make() -> tuple[Block, Tensor, Tensor]:
@@ -53,18 +53,21 @@ class HessianOperator:
         self, objective: Objective, face: Face, sampling: Sampling, dtype: torch.dtype
     ) -> None:
         self.rows = objective.rows
-        self.rounded: np.dtype[Any] = np.dtype(f"f{dtype.itemsize}")
+        # The type in which products are computed.
+        self.product_dtype: np.dtype[Any] = np.dtype(f"f{dtype.itemsize}")
         # The type of the vectors. Steps that end on a kink need all their digits.
-        self.dtype: np.dtype[Any] = self.rounded if face.penalty.is_smooth else np.dtype(float)
+        self.dtype: np.dtype[Any] = (
+            self.product_dtype if face.penalty.is_smooth else np.dtype(float)
+        )
         self.face, self.sampling = face, sampling
         self.request = _Request(sampling, face.columns_of_X, face.key, dtype)
 
     def add_product(self, target: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        rounded = torch.from_numpy(converted(direction, self.rounded))
+        rounded = torch.from_numpy(converted(direction, self.product_dtype))
         [total] = self.rows.sum(_product_terms, self.request, rounded)
         return add_scaled(target, total, 1 / self.rows.n_rows)
 
     def column_sums(self) -> list[np.ndarray]:
-        """Curvature-weighted means of the values, and of their squares, which is the diagonal."""
+        """The columns' means of curvature * x, and of curvature * x², which is the diagonal."""
         totals = self.rows.sum(_diagonal_terms, self.request)
         return [np.divide(total, self.rows.n_rows, dtype=self.dtype) for total in totals]

@@ -19,8 +19,8 @@ from torch.nn.functional import logsigmoid, softplus, threshold
 from .._data.device import take
 from .._data.targets import Targets
 
-# A row that is being separated needs nearly all of its probability taken. Taking the rest too would
-# leave an outlier's huge gradient to be cancelled by rounding alone.
+# The dual point may change a probability by at most this share. Rows that are being separated need
+# nearly all of it, but at 1, rounding alone could cancel an outlier's huge gradient.
 MAX_DUAL_CHANGE = 0.999
 
 
@@ -45,7 +45,7 @@ class Loss(ABC):
 
     @abstractmethod
     def mean(self, logits: Tensor) -> Tensor:
-        """The expected `indicators`. Their difference is the gradient of the loss."""
+        """The expected `indicators`. The gradient of the loss is this minus the actual ones."""
 
     @abstractmethod
     def indicators(self, codes: Tensor) -> Tensor:
@@ -68,10 +68,10 @@ class Loss(ABC):
 
     @abstractmethod
     def proba(self, residuals: Tensor, target: Tensor) -> Tensor:
-        """The probabilities behind some residuals."""
+        """Recover the probabilities from the residuals."""
 
     def variance(self, residuals: Tensor) -> Tensor:
-        """The diagonal of each row's Hessian, p(1 - p). The other entries are -p p'."""
+        """The diagonal of each row's Hessian, p(1 - p). Entry (j, k) is -p_j p_k."""
         return residuals.abs().addcmul_(residuals, residuals, value=-1).clamp_(min=0)
 
     @abstractmethod
@@ -80,10 +80,9 @@ class Loss(ABC):
 
     @abstractmethod
     def dual_step(self, proba: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
-        """Cut a `change` of the probabilities p to MAX_DUAL_CHANGE of each, for q = p + change.
+        """Clip a `change` of the probabilities p to MAX_DUAL_CHANGE of each, for q = p + change.
 
-        Also returns a bound on each row's KL(q, p), which is the gap
-        between the loss and the lower bound that its conjugate gives at q.
+        Also returns an upper bound on each row's KL(q, p), which is the loss's Fenchel gap at q.
         """
 
     @abstractmethod
@@ -110,7 +109,7 @@ class Loss(ABC):
         return math.log(self.n_classes)
 
     def centered(self, logits: Any) -> Any:
-        """A tensor or array of logits, without any shift that the probabilities do not show."""
+        """Logits (a tensor or an array), less their mean over classes if that has no effect."""
         return logits
 
 
@@ -145,7 +144,7 @@ class BinaryLoss(Loss):
 
     def evaluate(self, logits: Tensor, target: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         wrong = logits.mul_(target)
-        # The bounds keep exp from the slow ends of its range.
+        # exp is slow where it underflows or overflows. Above 40, log1p(exp(x)) is x in float64.
         odds = threshold(wrong.clamp(math.log(floor) - 1, 40).exp_(), floor, 0, inplace=True)
         return torch.maximum(wrong, odds.log1p()), odds.div_(odds + 1).mul_(target)
 
@@ -226,7 +225,7 @@ class MultinomialLoss(Loss):
         return residuals.view(-1).scatter(0, target[0], own[0]).view_as(residuals)
 
     def curvature(self, proba: Tensor, target: Tensor, change: Tensor) -> Tensor:
-        # Measured from the row's own class, the two terms do not cancel when that is certain.
+        # Subtracting the own class's change avoids cancellation when its probability is near 1.
         scaled = change.sub_(take(change, target)).mul_(proba)
         return scaled.addcmul_(proba, scaled.sum(-2, keepdim=True), value=-1)
 
@@ -290,7 +289,7 @@ class MultilabelLoss(BinaryLoss):
 
 
 def _divergence(change: Tensor, expected: Tensor) -> Tensor:
-    """Chi-squared, which is never below the KL divergence."""
+    """The chi-squared divergence, which is an upper bound on the KL divergence."""
     return (change / expected.clamp(min=torch.finfo(change.dtype).tiny)).mul_(change)
 
 

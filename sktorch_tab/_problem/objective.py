@@ -1,7 +1,6 @@
 """The mean loss of some rows as a function of the parameters, one pass at a time."""
 
 import itertools
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,6 +17,8 @@ from .penalty import ElasticNet, Penalty
 
 # Smaller probabilities count as zero, which keeps slow denormal floats out of the products.
 PROBABILITY_FLOOR = {torch.float32: 1e-13, torch.float64: 1e-80}
+# A start is dropped if its objective is above this multiple of the loss of guessing.
+RESTART_MARGIN = 1.01
 new_key = itertools.count().__next__
 
 
@@ -31,7 +32,7 @@ class Intercept(NamedTuple):
 
 
 class Position(NamedTuple):
-    """What a block needs to work out its residuals. It keeps the last ones under `key`."""
+    """What a block needs to compute its residuals, which it caches under `key`."""
 
     loss: Loss
     theta: Tensor
@@ -44,9 +45,8 @@ def block_target(block: Block, loss: Loss) -> Tensor:
 
 
 def _evaluate(block: Block, at: Position) -> tuple[Tensor, ...]:
-    return at.loss.evaluate(
-        block.logits(at.theta).contiguous(), block_target(block, at.loss), at.floor
-    )
+    logits = block.logits(at.theta).contiguous()
+    return at.loss.evaluate(logits, block_target(block, at.loss), at.floor)
 
 
 def block_residuals(block: Block, at: Position) -> Tensor:
@@ -68,10 +68,10 @@ class Point:
     loss: float
     gradient: np.ndarray  # of the loss alone
     value: float  # with the penalty
-    slope: np.ndarray  # the smallest subgradient of `value`
+    slope: np.ndarray  # the minimum-norm subgradient of `value`
 
     def moved(self, theta: np.ndarray, gradient: np.ndarray, penalty: Penalty) -> "Point":
-        """A point that only a model has reached, with the gradient that the model expects."""
+        """The point at `theta` with a predicted `gradient`. Its loss and value are not updated."""
         return replace(self, theta=theta, gradient=gradient, slope=penalty.slope(theta, gradient))
 
 
@@ -83,7 +83,7 @@ def _point(
 
 
 class Objective:
-    """Coefficients are in the user's units. Intercepts are those of the rows less their shift."""
+    """Coefficients are in the user's units. Intercepts apply to the shifted rows, X - `shift`."""
 
     def __init__(self, rows: Rows, moments: Moments, intercept: Intercept) -> None:
         self.rows, self.moments, self.intercept = rows, moments, intercept
@@ -93,9 +93,9 @@ class Objective:
         self.shift[:-1] = 0 if rows.shift is None else rows.shift
         center, scale = moments.standardization(self.intercept.is_free)
         self.scale = np.append(scale, 1)
-        # Hessians are taken about this point, so that no column mimics the intercept.
+        # Hessians are taken about this point, so no column is nearly collinear with the intercept.
         self.center = np.append(center, 0) - self.shift
-        # A column says nothing if it is zero, or a constant that the intercept can stand in for.
+        # A column is fixed if it is all zero, or constant beside a free intercept.
         constant = (moments.variance == 0) & ((moments.mean == 0) | self.intercept.is_free)
         self.unused = np.append(constant, not intercept.is_fitted)
         scale = np.append(np.where(constant, np.inf, scale), 1)
@@ -104,10 +104,11 @@ class Objective:
 
     def set_penalty(self, net: ElasticNet) -> None:
         l2, l1, low, high = fields = np.empty((4, self.shape[1]))
-        for field, given, free in zip(fields, net.on_columns.fields, Penalty().fields):
-            field[:-1], field[-1] = given, free
+        for field, given, unpenalised in zip(fields, net.on_columns.fields, Penalty().fields):
+            field[:-1], field[-1] = given, unpenalised
         if scaling := self.intercept.scaling:
-            l2[-1], l1[-1] = ElasticNet(*net[:2]).on_columns.in_units(scaling).fields[:2]
+            on_intercept = ElasticNet(net.strength, net.l1_ratio).on_columns.in_units(scaling)
+            l2[-1], l1[-1] = on_intercept.l2, on_intercept.l1
         low[self.unused] = high[self.unused] = np.clip(0, low, high)[self.unused]
         self.penalty = Penalty(l2, l1, low, high)
 
@@ -124,7 +125,7 @@ class Objective:
         return theta
 
     def base_rates(self) -> np.ndarray:
-        """The best parameters without coefficients."""
+        """The parameters of the best intercept-only model."""
         theta = np.zeros(self.shape)
         if self.intercept.is_free:
             theta[:, -1] = self.loss.base_rates(self.rows.totals, self.rows.n_rows)
@@ -134,19 +135,18 @@ class Objective:
         """The first point of a fit from `theta`, where the loss may be `known` already."""
         penalty = self.penalty
         if known:
-            # A shift of all classes' coefficients leaves the loss as it was.
-            point = _point(
-                penalty.project(theta), known.position, known.loss, known.gradient, penalty
-            )
+            # Projecting only applies a class shift here, which leaves the loss as it was.
+            theta = penalty.project(theta)
+            point = _point(theta, known.position, known.loss, known.gradient, penalty)
         else:
             point = self.evaluate(self._within_bounds(theta))
-        if not may_restart or point.value <= 1.01 * math.log(self.loss.n_classes):
+        if not may_restart or point.value <= RESTART_MARGIN * self.loss.of_guessing:
             return point
         # A warm start that is worse than guessing is no help.
         return self.evaluate(self._within_bounds(self.base_rates()))
 
     def _within_bounds(self, theta: np.ndarray) -> np.ndarray:
-        """The nearest coefficients, with an intercept that makes up for them on the mean row."""
+        """Clip the coefficients to their bounds. A free intercept keeps the mean row's logit."""
         moved = self.penalty.best_shift(theta).clip(self.penalty.low, self.penalty.high)
         if self.intercept.is_free and len(theta) == 1:
             moved[0, -1] -= dot((moved - theta)[0, :-1], self.moments.mean - self.shift[:-1])

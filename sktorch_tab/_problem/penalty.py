@@ -8,7 +8,7 @@ import numpy as np
 
 from .algebra import add_product, dot, product, times
 
-# A step to zero is exact. One to another bound overshoots by this, to be projected right onto it.
+# A step to a non-zero bound overshoots by this share, so that clipping lands exactly on the bound.
 OVERSHOOT = 1e-15
 
 
@@ -74,12 +74,12 @@ class Penalty:
 
     def between_kinks(self, coef: np.ndarray) -> np.ndarray:
         is_between = (coef != 0) | ~self.has_kink_at_zero
-        return (
-            is_between & (coef > self.low) & (coef < self.high) if self.is_bounded else is_between
-        )
+        if not self.is_bounded:
+            return is_between
+        return is_between & (coef > self.low) & (coef < self.high)
 
     def room(self, coef: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How far down and up each coefficient can go before a kink. It leaves one downhill."""
+        """How far down and up each coefficient can go before a kink. Zeros leave only downhill."""
         side = np.where(coef == 0, -slope, coef)
         low = np.where(self.has_kink_at_zero & (side >= 0), np.maximum(self.low, 0), self.low)
         high = np.where(self.has_kink_at_zero & (side <= 0), np.minimum(self.high, 0), self.high)
@@ -89,7 +89,7 @@ class Penalty:
         return down, up
 
     def slope(self, coef: np.ndarray, loss_gradient: np.ndarray) -> np.ndarray:
-        """The smallest subgradient of loss and penalty, which is zero exactly at the optimum."""
+        """The minimum-norm subgradient of loss plus penalty, which is zero only at an optimum."""
         slope = add_product(loss_gradient.copy(), coef, self.l2)
         if self.is_smooth:
             slope[:, self.fixed_columns] = 0
@@ -108,20 +108,21 @@ class Penalty:
 
     def prox(self, coef: Any, step: Any) -> Any:
         """The proximal step of the L1 term and the bounds, after a gradient `step` this long."""
-        reach = self.l1 * step
-        return (coef - coef.clip(-reach, reach)).clip(min=self.low).clip(max=self.high)
+        threshold = self.l1 * step
+        return (coef - coef.clip(-threshold, threshold)).clip(min=self.low).clip(max=self.high)
 
     def project(self, coef: np.ndarray) -> np.ndarray:
-        """The end of a step at its best shift, and within bounds. No step moves what is fixed."""
+        """Apply `best_shift`, and clip to the bounds. Fixed coefficients need no clipping."""
         coef = self.best_shift(coef)
         if self.is_smooth or not self.is_bounded:
             return coef
         return np.minimum(np.maximum(coef, self.low), self.high)
 
     def best_shift(self, coef: np.ndarray) -> np.ndarray:
-        """Shift each column's coefficients, in all classes alike, to where they cost the least.
+        """Apply the class shift that minimises the penalty.
 
-        The multinomial loss does not change. The best shift is a median (Li and Osher, 2009).
+        A class shift adds one number to a column's coefficients in all classes, which leaves the
+        multinomial loss unchanged. The best one is a median (Li and Osher, 2009).
         """
         if (n_classes := len(coef)) == 1:
             return coef
@@ -130,8 +131,8 @@ class Penalty:
             return coef - mean
         pull = self.l2 * coef.sum(0) + self.l1 * np.sign(coef).sum(0)
         moving = np.flatnonzero((self.l1 > 0) & (np.abs(pull) > self.l1 * (coef == 0).sum(0)))
-        reach = self.l1[moving] / np.maximum(self.l2[moving], 1e-100 * self.l1[moving])
-        offsets = np.arange(-n_classes, n_classes + 1, 2)[:, None] / n_classes * reach
+        threshold = self.l1[moving] / np.maximum(self.l2[moving], 1e-100 * self.l1[moving])
+        offsets = np.arange(-n_classes, n_classes + 1, 2)[:, None] / n_classes * threshold
         shift = mean * (self.l1 == 0)
         shift[moving] = np.median(np.concatenate([coef[:, moving], mean[moving] + offsets]), axis=0)
         return coef - shift
@@ -154,11 +155,10 @@ class Penalty:
         """penalty(coef) + conjugate(dual) - coef . dual, at a feasible `dual`."""
         if self.is_smooth:
             slope = add_product(-dual, coef, self.l2)
-            inverse = np.divide(
-                0.5, self.l2, np.zeros(len(self.l2)), where=(self.l2 > 0) & ~self.fixed
-            )
+            is_penalised = (self.l2 > 0) & ~self.fixed
+            inverse = np.divide(0.5, self.l2, np.zeros(len(self.l2)), where=is_penalised)
             return dot(slope, product(slope, inverse))
-        # A zero adds nothing while L1 outweighs its dual.
+        # A zero coefficient adds nothing to the gap if |dual| <= l1.
         columns = np.flatnonzero(((coef != 0) | ~(np.abs(dual) <= self.l1)).any(0))
         return self.take(columns)._kinked_gap(coef.take(columns, 1), dual.take(columns, 1))
 

@@ -1,4 +1,4 @@
-"""The rows that stand for a block in a Hessian: all of them, or those that matter most."""
+"""Importance sampling of the rows from which a Hessian is computed."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -12,14 +12,14 @@ from .algebra import dot
 from .loss import Loss
 from .objective import Objective, Point, Position, block_residuals, block_target
 
-# The part of a row's score that it has whatever its residual, beside a mean of 1 for the rest.
+# Added to each row's residual, scaled to a mean of 1, so that well-fitted rows can be drawn too.
 UNIFORM_SHARE = 1.0
 MIN_ROWS_PER_BLOCK = 8
-ONE = 2**32  # in fixed point
+FIXED_POINT_ONE = 2**32
 
 
 class Sampling(NamedTuple):
-    """Where the curvature is taken, and how its rows are drawn. It needs no random numbers."""
+    """Where the curvature is taken, and how its rows are drawn. The draw is deterministic."""
 
     at: Position
     share: float  # of the rows
@@ -41,16 +41,19 @@ def sampling_at(
 
 class Sample:
     def __init__(
-        self, block: Block, loss: Loss, residuals: Tensor, rows: Tensor | None, boost: Tensor | None
+        self,
+        block: Block,
+        loss: Loss,
+        residuals: Tensor,
+        rows: Tensor | None,
+        inverse_chance: Tensor | None,
     ) -> None:
-        """`rows` is None for all, or else each has a `boost` of 1 / its chance of being drawn."""
-        # A twin, so that the block's cache does not refer back to it and outlive the fit.
+        """`rows` is None for all rows. `inverse_chance` is 1 / each one's chance of being drawn."""
+        # Always a new object, or the block's cache would hold a cycle that outlives the fit.
         self.block = block.with_rows(rows)
-        self.loss, self.rows, self.boost = loss, rows, boost
-        self.residuals, self.target = (
-            self.take(residuals),
-            block_target(block if rows is None else self.block, loss),
-        )
+        self.loss, self.rows, self.inverse_chance = loss, rows, inverse_chance
+        self.residuals = self.take(residuals)
+        self.target = block_target(block if rows is None else self.block, loss)
 
     @cached_property
     def proba(self) -> Tensor:
@@ -62,8 +65,9 @@ class Sample:
     def columns(self, columns: np.ndarray | None) -> Block:
         return self.block if columns is None else self.block.with_columns(columns)
 
-    def boosted(self, values: Tensor) -> Tensor:
-        return values if self.boost is None else values.mul_(self.boost)
+    def reweighted(self, values: Tensor) -> Tensor:
+        """Weight the drawn rows' values in place, so that their sum estimates the block's."""
+        return values if self.inverse_chance is None else values.mul_(self.inverse_chance)
 
 
 def block_sample(block: Block, sampling: Sampling) -> Sample:
@@ -76,22 +80,25 @@ def _draw(block: Block, sampling: Sampling) -> Sample:
     residuals = residuals * (1 - sampling.damping) if sampling.damping else residuals
     if sampling.share == 1:
         return Sample(block, loss, residuals, None, None)
-    norms, mass = _row_norms(block, sampling)
+    norms, total_norm = _row_norms(block, sampling)
     sizes = block.weighted(residuals.abs())
     # Each class counts alike, however little curvature it has.
     class_factors = sizes.sum(1).add_(1e-30).reciprocal_().mul_(len(norms) / len(sizes))
     score = (class_factors @ sizes).add_(UNIFORM_SHARE).mul_(norms)
-    quota = max(sampling.share * mass, MIN_ROWS_PER_BLOCK)
+    quota = max(sampling.share * total_norm, MIN_ROWS_PER_BLOCK)
     chance = score.div_(score.sum()).mul_(quota).clamp_(max=1)
     # A row is taken where the running total passes a half. Integers add up exactly on any device.
-    passed = (chance * ONE).long().cumsum(0)
-    marks = torch.arange(ONE // 2, max(int(passed[-1]), ONE // 2), ONE, device=block.device)
-    rows = torch.searchsorted(passed, marks)
+    running_total = (chance * FIXED_POINT_ONE).long().cumsum(0)
+    half = FIXED_POINT_ONE // 2
+    marks = torch.arange(
+        half, max(int(running_total[-1]), half), FIXED_POINT_ONE, device=block.device
+    )
+    rows = torch.searchsorted(running_total, marks)
     return Sample(block, loss, residuals, rows, chance.index_select(0, rows).reciprocal_())
 
 
 def _row_norms(block: Block, sampling: Sampling) -> tuple[Tensor, float]:
-    """Mean squares of the standardised rows, and their sum. Rare categories stand out by them."""
+    """Mean squares of the standardised rows, and their sum. Rare categories have large ones."""
     if "norms" not in block.memo:
         center, weights = sampling.center, sampling.scale**-2.0
         weights /= np.count_nonzero(weights)

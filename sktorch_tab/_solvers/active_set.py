@@ -1,4 +1,4 @@
-"""Newton steps that bend at the penalty's kinks: active-set methods."""
+"""Active-set methods: Newton steps that pin a parameter where it meets a kink of the penalty."""
 
 import numpy as np
 import torch
@@ -6,26 +6,28 @@ import torch
 from .._problem.algebra import dot, times
 from .._problem.face import first_kink
 from .._problem.objective import Point
+from .._problem.penalty import OVERSHOOT
 from .cholesky import Factor, half_solve, solve_factored
 
 MAX_ROUNDS = 20
 # A round that adds less than this share to the decrease so far is the last.
-ENOUGH = 0.01
-# Pinning parameters one by one is the quicker for up to one in so many of the face.
+MIN_GAIN_SHARE = 0.01
+# Pinning one by one beats pinning in blocks if at most one in this many parameters meets a kink.
 PARAMETERS_PER_KINK = 10
-# A new factorisation costs about as much as pinning one in so many of the face, one by one.
+# A new factorisation costs about as much as pinning one in this many parameters, one by one.
 PARAMETERS_PER_PIN = 100
 
 
 def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
-    """Minimise the quadratic model and the penalty, in rounds that may free what was pinned."""
+    """Minimise the quadratic model plus the penalty. Each round may free what the last pinned."""
     face, slope = factor.face, factor.face.take(point.slope)
     if face.penalty.is_smooth:
         return -factor.solve(slope)
-    penalty, theta, gradient = face.local_penalty, face.take(point.theta), face.take(point.gradient)
+    penalty = face.local_penalty
+    theta, gradient = face.take(point.theta), face.take(point.gradient)
     total, decrease = np.zeros(theta.shape), 0.0
     for _ in range(MAX_ROUNDS):
-        step, n_pinned = _bent_step(factor, slope, penalty.room(theta, slope), is_careful)
+        step, n_pinned = _pinned_step(factor, slope, penalty.room(theta, slope), is_careful)
         if not (n_pinned or decrease):
             return step
         change = factor.hessian.times(step, face)
@@ -33,7 +35,7 @@ def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
         if not gain > 0:
             break
         total, decrease = total + step, decrease + gain
-        if gain < ENOUGH * decrease:
+        if gain < MIN_GAIN_SHARE * decrease:
             break
         theta, gradient = (theta + step).clip(penalty.low, penalty.high), gradient + change
         slope = penalty.slope(theta, gradient)
@@ -42,23 +44,24 @@ def proximal_step(factor: Factor, point: Point, is_careful: bool) -> np.ndarray:
     return total
 
 
-def newton_path(factor: Factor, point: Point) -> np.ndarray:
-    """The Newton step, bent once at each kink that it meets."""
+def pinned_newton_step(factor: Factor, point: Point) -> np.ndarray:
+    """One round of `proximal_step`: a parameter that meets a kink stays pinned there."""
     face, slope = factor.face, factor.face.take(point.slope)
     if face.penalty.is_smooth:
         return -factor.solve(slope)
-    return _bent_step(factor, slope, face.room(point), is_careful=True)[0]
+    return _pinned_step(factor, slope, face.room(point), is_careful=True)[0]
 
 
-def _bent_step(
+def _pinned_step(
     factor: Factor, slope: np.ndarray, room: tuple[np.ndarray, np.ndarray], is_careful: bool
 ) -> tuple[np.ndarray, int]:
-    """The step, and how many kinks the straight one would cross."""
+    """The step with pinning, and the number of kinks that the plain Newton step would cross."""
     down, up = (values[factor.face.free] for values in room)
     gradient = factor.centered(slope)
     whitened = -factor.half_solve(gradient)
     newton = factor.half_solve(whitened, transposed=True)
-    n_crossing, step = int(np.count_nonzero((newton < down) | (newton > up))), None
+    n_crossing = int(np.count_nonzero((newton < down) | (newton > up)))
+    step = None
     if not is_careful and n_crossing > 1 + len(newton) / PARAMETERS_PER_KINK:
         step = _pin_in_blocks(factor.matrix, gradient, newton, down, up)
     if step is None:
@@ -79,7 +82,7 @@ def _pin_in_blocks(
         if shares.min() > 0:
             # The trials end at the 1st, 2nd, 4th... kink, and at the end of the move.
             lengths = np.append(np.sort(shares)[2 ** np.arange(len(shares).bit_length()) - 1], 1)
-            trials = (step + lengths[:, None] * (1 + 1e-15) * move).clip(down, up)
+            trials = (step + lengths[:, None] * (1 + OVERSHOOT) * move).clip(down, up)
             changes = (torch.from_numpy(trials - step) @ torch.from_numpy(matrix)).numpy()
             best = np.vecdot(trials - step, slope + changes / 2).argmin()
             step, slope, shares = trials[best], slope + changes[best], shares - lengths[best]
@@ -116,7 +119,8 @@ def _pin_one_by_one(
         index, share = kink
         taken = (taken + share * remaining).clip(down, up)
         taken[index] = down[index] if remaining[index] < 0 else up[index]
-        normal, earlier = half_solve(lower, np.eye(1, size, index)[0]), removed[: len(pinned)]
+        normal = half_solve(lower, np.eye(1, size, index)[0])
+        earlier = removed[: len(pinned)]
         for _ in range(2):  # Gram-Schmidt twice is orthogonal to working precision
             normal -= times(earlier.T, times(earlier, normal))
         removed[len(pinned)] = normal = normal / np.sqrt(dot(normal, normal))

@@ -11,10 +11,14 @@ from .._problem.face import Face
 from .._problem.hessian import Hessian
 from .._problem.objective import Objective, Point
 
-# The share that is added to the diagonal, since a Hessian's own rounding is not much smaller.
-DAMPING = 1e-13
-MAX_GROWTH = 30  # in one step, of a coefficient or of one standard unit
-NO_CURVATURE = 1e-40
+# This share of the diagonal is added to it, since a Hessian's own rounding is not much smaller.
+JITTER = 1e-13
+# The jitter grows tenfold after each failure. Only a non-finite matrix needs more than this.
+MAX_JITTER = 1e6
+# The trust region: a step is at most this multiple of the coefficient plus one standard unit.
+MAX_GROWTH = 30
+# Keeps the diagonal positive where the gradient is zero too.
+MIN_CURVATURE = 1e-40
 
 
 def least_curvature(objective: Objective, face: Face, point: Point) -> np.ndarray:
@@ -23,60 +27,63 @@ def least_curvature(objective: Objective, face: Face, point: Point) -> np.ndarra
     Rows that are confidently wrong, or that a sample has missed, have a gradient but no curvature.
     """
     size = 1 / face.take(objective.scale) + np.abs(face.take(point.theta))
-    return (np.abs(face.take(point.slope)) / MAX_GROWTH + NO_CURVATURE / size) / size
+    return (np.abs(face.take(point.slope)) / MAX_GROWTH + MIN_CURVATURE / size) / size
 
 
 class Factor:
+    """Its parameters are the face's free entries, packed flat, with the columns centred."""
+
     def __init__(self, hessian: Hessian, face: Face, least: np.ndarray) -> None:
-        self.face, self.center, matrix = face, hessian.center, hessian.matrix.copy()
-        self.hessian, self.least = hessian, least
-        of_loss = face.unpack(matrix.diagonal())
-        wanted = np.maximum(of_loss + face.l2, least)
+        """`least` is the `least_curvature`."""
+        self.hessian, self.face, self.least = hessian, face, least
+        self.center = hessian.center
+        matrix = hessian.matrix.copy()
+        loss_diagonal = face.unpack(matrix.diagonal())
+        penalised = np.maximum(loss_diagonal + face.l2, least)
         diagonal = np.einsum("ii->i", matrix)  # einsum gives a writeable view
-        diagonal[:] = wanted[face.free]
+        diagonal[:] = penalised[face.free]
         if len(face.free) > 1:
-            _hold_shifts(matrix, face, wanted)
-        damping, failed = DAMPING, True
+            _penalise_class_shifts(matrix, face, penalised)
+        jitter, failed = JITTER, True
         while failed:
-            if damping > 1e6:
+            if jitter > MAX_JITTER:
                 raise FloatingPointError("The curvature of the loss is not finite.")
-            diagonal += damping * wanted[face.free]
+            diagonal += jitter * penalised[face.free]
             lower, failed = torch.linalg.cholesky_ex(torch.from_numpy(matrix.T))
-            damping *= 10
+            jitter *= 10
         self.matrix, self.lower = matrix, lower.numpy()
-        self.of_loss = of_loss
+        self.loss_diagonal = loss_diagonal
 
     @cached_property
-    def magnitude(self) -> np.ndarray:
-        """As in `Model`, like `inflation`."""
-        roots = np.sqrt(self.of_loss)
+    def column_rms(self) -> np.ndarray:
+        """See `Model.column_rms`."""
+        roots = np.sqrt(self.loss_diagonal)
         return roots + roots[:, -1:] * abs(self.center) * self.face.free
 
     @cached_property
     def inflation(self) -> float:
-        """Hutchinson's estimate of a trace."""
-        probes = _probes(self.face.size) * self.magnitude[self.face.free]
+        """`Model.inflation`, by Hutchinson's estimator of the trace of the scaled inverse."""
+        probes = _probes(self.face.size) * self.column_rms[self.face.free]
         images = np.array([self.half_solve(probe) for probe in probes])
         return dot(images, images) / len(probes)
 
-    def on(self, free: np.ndarray) -> "Factor":
-        """The factor of those of its parameters that are still `free`."""
+    def restricted_to(self, free: np.ndarray) -> "Factor":
+        """The factor of the smaller face on which only `free` parameters move."""
         if (kept := free[self.face.free]).all():
             return self
         hessian = self.hessian._replace(matrix=self.hessian.matrix[np.ix_(kept, kept)])
-        return Factor(
-            hessian, Face(self.face.columns, self.face.free & free, self.face.penalty), self.least
-        )
+        face = Face(self.face.columns, self.face.free & free, self.face.penalty)
+        return Factor(hessian, face, self.least)
 
     def half_solve(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
         return half_solve(self.lower, vector, transposed)
 
     def centered(self, gradient: np.ndarray) -> np.ndarray:
-        """A gradient on the face as one of the factor's parameters, whose columns are centred."""
+        """Convert a gradient on the face to the factor's parameters."""
         return (gradient - gradient[:, -1:] * self.center)[self.face.free]
 
     def uncentered(self, packed: np.ndarray) -> np.ndarray:
-        """A step of the factor's parameters as one on the face."""
+        """Convert a step of the factor's parameters to one on the face."""
         step = self.face.unpack(packed)
         step[:, -1] -= times(step, self.center)
         return step
@@ -94,18 +101,18 @@ def solve_factored(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return half_solve(lower, half_solve(lower, vector), transposed=True)
 
 
-def _hold_shifts(matrix: np.ndarray, face: Face, diagonal: np.ndarray) -> None:
-    """Give curvature to the shift of a column in all classes, which the loss does not see.
+def _penalise_class_shifts(matrix: np.ndarray, face: Face, diagonal: np.ndarray) -> None:
+    """Add curvature along each column's class shift, where the loss's Hessian is singular.
 
-    A smooth column is held by its curvature-weighted mean, which suits classes of any size. One
-    with kinks is held by its plain mean, on which its penalty depends.
+    For a smooth column this penalises the curvature-weighted mean over the classes, which suits
+    classes of any size. For one with kinks it takes the plain mean, on which its penalty depends.
     """
-    held = face.free.all(0)
-    index = face.unpack(np.arange(face.size))[:, held].T.astype(int)
-    diagonal, is_smooth = diagonal[:, held].T, face.shiftable[held, None]
+    columns = face.free.all(0)
+    index = face.unpack(np.arange(face.size))[:, columns].T.astype(int)
+    diagonal, is_smooth = diagonal[:, columns].T, face.shiftable[columns, None]
     weights = np.where(is_smooth, diagonal, diagonal.min(1, keepdims=True))
     added = weights[:, :, None] * (weights / weights.sum(1, keepdims=True))[:, None]
-    added -= (face.l2[held, None] * is_smooth / len(face.free))[:, None]
+    added -= (face.l2[columns, None] * is_smooth / len(face.free))[:, None]
     matrix[index[:, :, None], index[:, None]] += added
 
 

@@ -1,7 +1,8 @@
 """What passes and Hessians cost, in rough nanoseconds.
 
 Only their ratios matter, and they are computed, not timed, so a fit is repeatable. They decide how
-fast a fit is, and never how close to the optimum it ends.
+fast a fit is, and never how close to the optimum it ends. The coefficients in the formulas are
+empirical.
 """
 
 import math
@@ -10,14 +11,22 @@ from typing import NamedTuple
 from .._data.rows import Rows
 from .._problem.face import Face
 
-CALL_COST = 2e5  # Python's part of any pass
+CALL_COST = 2e5  # Python's overhead in any pass
 MAX_FACTORED = 10_000  # parameters; their Hessian takes 0.8 GB
-ROWS_PER_COLUMN, ROWS_PER_PARAMETER = 30, 4
+# The fewest rows in a sample, for a Hessian and for the columns' correlations.
+ROWS_PER_COLUMN = 30
+ROWS_PER_PARAMETER = 4
 CORRELATION_ROWS_PER_COLUMN = 10
+# All rows give a better Hessian than a sample does, so they may cost this many times as much.
+ALL_ROWS_PREMIUM = 1.2
+# Folds are solved together up to this many multiplications: for each row of a Hessian, or for a
+# whole Hessian and its inverse.
+MAX_FOLD_ROW_WORK = 200
+MAX_FOLD_WORK = 5e7
 
 
 class Speed(NamedTuple):
-    """As multiples of a two-core CPU's. Factors are always computed on the host."""
+    """As multiples of a two-core CPU's. Cholesky factors are always computed on the host."""
 
     reading: float
     multiplying: float
@@ -25,19 +34,21 @@ class Speed(NamedTuple):
 
 # An H200 takes 0.18 ms for a product with 1e8 float32 values, where those cores take about 6. Its
 # speed at multiplying, and the figures for any other accelerator, are estimates.
-SPEEDS, OTHER_SPEED = {"cpu": Speed(1, 1), "cuda": Speed(30, 150)}, Speed(4, 15)
+SPEEDS = {"cpu": Speed(1, 1), "cuda": Speed(30, 150)}
+OTHER_SPEED = Speed(4, 15)
 
 
 def job_size(n_stored: int, n_columns: int, n_logits: int) -> tuple[float, float]:
-    """The operations that a CPU could do in the time of a fit, and the bytes that the fit needs."""
+    """Estimates of a fit's operations and bytes, by which its device is chosen."""
     return 2000 * n_stored * n_logits**0.5, 8.0 * n_logits * (32 * n_columns + 4 * n_logits)
 
 
 def suits_fold_paths(rows: Rows, n_logits: int) -> bool:
-    """Whether a Hessian of all rows costs less than the calls that folds save by sharing them."""
+    """Whether Hessians of all rows cost less than the overhead that batching the folds saves."""
     width = rows.n_columns + 1
     row_work = n_logits * (n_logits + 1) / 2 * width**2  # in multiplications
-    return row_work <= 200 or rows.n_rows * row_work + 3 * (n_logits * width) ** 3 <= 5e7
+    work = rows.n_rows * row_work + 3 * (n_logits * width) ** 3
+    return row_work <= MAX_FOLD_ROW_WORK or work <= MAX_FOLD_WORK
 
 
 class Costs:
@@ -47,7 +58,8 @@ class Costs:
         # The Hessian of sparse rows is made on the host.
         self.speed = SPEEDS.get("cpu" if rows.is_sparse else rows.block_device.type, OTHER_SPEED)
         work = (rows.n_stored * value_cost + rows.n_rows * (4 * n_logits - 2)) / self.speed.reading
-        self.rows, self.of_pass = rows, CALL_COST + work
+        self.rows = rows
+        self.of_pass = CALL_COST + work
         # A small fit takes plain Newton steps, since shortcuts would save it nothing.
         self.is_small = work < CALL_COST / 20
 
@@ -61,13 +73,13 @@ class Costs:
         return work / self.of_pass, n_drawn / rows.n_rows
 
     def _row_cost(self, size: int) -> float:
+        """What one dense row adds to the cost of a Hessian of `size` parameters."""
         reading, multiplying = self.speed
-        return (
-            (size**2 / 90 / multiplying + (size / 4 + 3) / reading) * self.rows.dtype.itemsize / 4
-        )
+        in_float32 = size**2 / 90 / multiplying + (size / 4 + 3) / reading
+        return in_float32 * self.rows.dtype.itemsize / 4
 
     def of_hessian(self, face: Face, sample_factor: float) -> tuple[float, float]:
-        """A Hessian and its factor, in passes, and the share of the rows that it should take."""
+        """The cost in passes of a Hessian and its factor, and the share of rows to sample."""
         rows, size, width = self.rows, face.size, len(face.columns)
         if size > MAX_FACTORED:
             return math.inf, 1.0
@@ -81,7 +93,6 @@ class Costs:
         n_free = 0.3 * self.of_pass / drawn_row_cost
         n_drawn = sample_factor * max(ROWS_PER_COLUMN * width, ROWS_PER_PARAMETER * size, n_free)
         sample_cost = CALL_COST + 3 * rows.n_rows / self.speed.reading + n_drawn * drawn_row_cost
-        # All the rows make a better Hessian, and that is worth something.
-        if 1.2 * sample_cost < rows.n_rows * row_cost:
+        if ALL_ROWS_PREMIUM * sample_cost < rows.n_rows * row_cost:
             return (sample_cost + fixed_cost) / self.of_pass, n_drawn / rows.n_rows
         return (rows.n_rows * row_cost + fixed_cost) / self.of_pass, 1.0

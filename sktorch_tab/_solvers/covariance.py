@@ -15,10 +15,19 @@ from .sandwich import score_covariance
 from .solve import Coefficients, Solver
 
 MAX_COEFFICIENTS = 4096
-# Eigenvalues below these count as zero: of the columns' correlations, and of the curvature at the
-# optimum relative to that at zero.
-COLLINEAR, SEPARATED = 1e-11, 1e-8
+# Columns are collinear if an eigenvalue of their standardised Hessian at zero is below this.
+COLLINEAR = 1e-11
+# Separation is suspected if some direction keeps less than this share of its curvature at zero.
+SEPARATED = 1e-8
+# It is confirmed if one more Newton step leaves less than this share of the step's own curvature.
+FLATTENING = 0.7
+# A Hessian with a smaller ratio of its extreme eigenvalues is singular in float64.
+SINGULAR = 1e-15
+# A fit whose relative gap is larger was not fitted to convergence on this data.
 MAX_GAP = 1e-5
+# An error names at most this many columns, each with this share of the largest weight or more.
+MAX_NAMED_COLUMNS = 10
+NAMED_SHARE = 0.05
 
 
 class Estimates(NamedTuple):
@@ -29,9 +38,9 @@ class Estimates(NamedTuple):
 
 
 class Sandwich(NamedTuple):
-    """Asks for errors that do not take the model to be right."""
+    """A request for robust standard errors, which hold even if the model is misspecified."""
 
-    clusters: np.ndarray | None  # each row's, from 0
+    clusters: np.ndarray | None  # each row's cluster, numbered from 0
 
 
 def maximum_likelihood(
@@ -58,18 +67,17 @@ def maximum_likelihood(
     estimated[:, -1] &= fit_intercept
     if not estimated.any():
         raise ValueError("Every coefficient is fixed, so nothing was estimated.")
-    labels = np.broadcast_to(np.array([*names, "the intercept"], object), objective.shape)[
-        estimated
-    ]
+    column_names = np.array([*names, "the intercept"], object)
+    labels = np.broadcast_to(column_names, objective.shape)[estimated]
     scale = np.broadcast_to(objective.scale, objective.shape)[estimated]
 
     def hessian_at(theta: np.ndarray) -> Hessian:
-        """In standard units, and always about one centre."""
-        center, sampling = (
-            objective.center.copy(),
-            sampling_at(objective, objective.evaluate(theta)),
-        )
-        hessian, objective.center = compute_hessian(objective, whole, sampling), center
+        """The Hessian of the estimated parameters, in standard units."""
+        center = objective.center.copy()
+        sampling = sampling_at(objective, objective.evaluate(theta))
+        hessian = compute_hessian(objective, whole, sampling)
+        # `compute_hessian` may move the centre, and these Hessians must share one to be compared.
+        objective.center = center
         matrix = hessian.matrix[np.ix_(estimated.ravel(), estimated.ravel())]
         return hessian._replace(matrix=matrix / scale / scale[:, None])
 
@@ -93,16 +101,17 @@ def maximum_likelihood(
     involved = _flat_direction(hessian.matrix, hessian_at(zero).matrix, SEPARATED, labels)
 
     def keeps_flattening() -> bool:
-        """Whether one more Newton step lowers the curvature again, as only separation makes it."""
+        """Whether one more Newton step lowers the curvature again, as only separation does."""
         eigenvalues, vectors = scipy.linalg.eigh(hessian.matrix)
-        if eigenvalues[0] < 1e-15 * eigenvalues[-1]:
+        if eigenvalues[0] < SINGULAR * eigenvalues[-1]:
             return True
         gradient, move = objective.evaluate(theta).gradient, np.zeros(objective.shape)
         centered = (gradient - gradient[:, -1:] * hessian.center)[estimated] / scale
         step = vectors @ (centered @ vectors / eigenvalues)
         move[estimated] = step / scale
         move[:, -1] -= move @ hessian.center
-        return step @ hessian_at(theta - move).matrix @ step < 0.7 * step @ hessian.matrix @ step
+        curvature_after = step @ hessian_at(theta - move).matrix @ step
+        return curvature_after < FLATTENING * step @ hessian.matrix @ step
 
     if involved and keeps_flattening():
         raise ValueError(
@@ -136,12 +145,13 @@ def maximum_likelihood(
 def _flat_direction(
     hessian: np.ndarray, reference: np.ndarray | None, threshold: float, labels: np.ndarray
 ) -> str:
-    """The names of the parameters that the directions without curvature move, if there are any."""
+    """List the parameters that take part in a direction without curvature, or return ""."""
     eigenvalues, vectors = scipy.linalg.eigh(hessian, reference)
     sizes = np.linalg.norm(vectors[:, eigenvalues < threshold], axis=1)
-    return _listed(labels[sizes > 0.05 * sizes.max()])
+    return _listed(labels[sizes > NAMED_SHARE * sizes.max()])
 
 
 def _listed(labels: np.ndarray) -> str:
     involved = list(dict.fromkeys(labels))
-    return ", ".join(involved[:10]) + (", ..." if len(involved) > 10 else "")
+    ending = ", ..." if len(involved) > MAX_NAMED_COLUMNS else ""
+    return ", ".join(involved[:MAX_NAMED_COLUMNS]) + ending

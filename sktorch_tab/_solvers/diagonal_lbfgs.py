@@ -10,7 +10,8 @@ from .model import Model
 
 
 class DiagonalLBFGS(Model):
-    tightness = 0.03  # it overrates the curvature of the directions that it has not explored
+    # L-BFGS overestimates the curvature of unexplored directions, so its decrement is too small.
+    decrement_share = 0.03
 
     def __init__(self, objective: Objective, face: Face, max_passes: float) -> None:
         self.face, self.max_passes, self.corrections = face, max_passes, Corrections()
@@ -22,13 +23,14 @@ class DiagonalLBFGS(Model):
         self.raw_squares = squares + self.center**2
         curvature, l2 = self.mean_curvature[0] * squares, face.l2
         if rows.n_rows < len(l2) - 1 and l2[:-1].all():
-            # The loss curves only as many directions as there are rows; the penalty sets the rest.
+            # The loss's Hessian has at most the rank of X, and only the penalty curves the other
+            # directions. So scale the penalty up until it dominates most of the diagonal.
             middle = rows.n_rows // 2 + 1
             l2 = l2 * max(1, 1 / np.partition(l2 / curvature, middle)[middle])
         self.inverse = face.free / (curvature + l2)
 
     @property
-    def magnitude(self) -> np.ndarray:
+    def column_rms(self) -> np.ndarray:
         return np.sqrt(self.mean_curvature * self.raw_squares)
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
@@ -40,7 +42,7 @@ class DiagonalLBFGS(Model):
         self.n_passes += 1
         return -self.corrections.solve(self.face.take(point.slope), self._solve)
 
-    def follow(self, old: Point, new: Point) -> bool:
+    def update(self, old: Point, new: Point) -> bool:
         step, change = self.face.take(new.theta - old.theta), self.face.take(new.slope - old.slope)
         if self.corrections.add(step, change):
             self.inverse *= dot(step, change) / dot(change, self._solve(change))

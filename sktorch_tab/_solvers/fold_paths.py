@@ -1,8 +1,8 @@
-"""Plain Newton steps for all folds of a narrow L2 path at once, which shares Python's overhead.
+"""Newton's method for all folds of a narrow L2 path at once, so they share Python's overhead.
 
-Each fit is proven by the dual point of `certificate.py`. There is no second line of attack: what is
-not proven in a few iterations is left to `Solver`. Folds share no coefficients or curvature, which
-would have seen each other's held-out rows. Arrays are (penalties, folds, ...).
+Each fit is certified by the dual point of `certificate.py`. Fits that are not certified within
+MAX_ITERATIONS are left to `Solver`. Folds share no coefficients or curvature, since that would leak
+their held-out rows. Arrays are (penalties, folds, ...), which are "sf" in einsum's subscripts.
 """
 
 from collections.abc import Sequence
@@ -28,19 +28,22 @@ from .precision import (
 )
 from .solve import LOOSEST_GAP
 
-MAX_ITERATIONS, MAX_HALVINGS = 25, 12
-# Penalties are taken several at a time until their logits and Hessians have about so many entries.
+# The values below are empirical.
+MAX_ITERATIONS = 25
+MAX_HALVINGS = 12
+# Penalties are solved in groups whose logits and Hessians have about this many entries.
 GROUP_CELLS = 2**16
-# A Hessian is renewed after a step with a larger relative decrement than the first, or one that
-# leaves more of the last decrement than the second.
-FAR_FROM_OPTIMUM, GOOD_RATE = 1e-2, 0.05
-# A share of the objective that is above its rounding.
+# Hessians are renewed after a step whose relative Newton decrement is above this,
+RENEWAL_DECREMENT = 1e-2
+# or above this share of the previous step's.
+RENEWAL_RATE = 0.05
+# The line search allows the objective to rise by this share, which covers its rounding.
 VALUE_NOISE = 1e-6
 
 
 class Paths(NamedTuple):
     parameters: np.ndarray  # (penalties, folds, logits, columns + 1), with the intercepts last
-    n_iter: np.ndarray  # 0 where there is no proof
+    n_iter: np.ndarray  # 0 where the fit is not certified
 
 
 class _Points(NamedTuple):
@@ -75,13 +78,14 @@ class FoldPaths:
         self.objective = Objective(rows, moments, intercept)
         self.free = ~self.objective.unused
         self.objective.set_penalty(penalties[0]._replace(strength=1.0))
-        self.factor = self.objective.penalty.l2
+        self.unit_l2 = self.objective.penalty.l2
 
     @np.errstate(all="ignore")
     @torch.inference_mode()
     def solve(self, counts: np.ndarray) -> Paths:
         """`counts` (folds, rows) says how often each fold has each row."""
-        objective, strengths = self.objective, np.array([each.strength for each in self.penalties])
+        objective = self.objective
+        strengths = np.array([each.strength for each in self.penalties])
         self.losses = losses = FoldLosses(objective, self.rows, counts)
         shape = (len(strengths), len(counts))
         paths = Paths(np.zeros((*shape, *objective.shape)), np.zeros(shape, int))
@@ -95,11 +99,13 @@ class FoldPaths:
         per_group = max(GROUP_CELLS // cells, 1)
         groups = np.array_split(np.argsort(-strengths), -(-len(strengths) // per_group))
         for index, group in enumerate(groups):
-            # From one penalty to the next alone, the losses and the Hessians carry over.
+            # The losses and Hessians carry over only between groups of a single penalty.
             is_fresh = index == 0 or len(group) > 1 or len(theta) > 1
             if is_fresh:
                 self.points = self._evaluate(theta[[-1] * len(group)])
-            self.l2 = (strengths[group, None] / losses.totals.sum(1))[..., None, None] * self.factor
+            self.l2 = (strengths[group, None] / losses.totals.sum(1))[
+                ..., None, None
+            ] * self.unit_l2
             paths.parameters[group], paths.n_iter[group] = self._minimize(renews=is_fresh)
             if not paths.n_iter[group].all():
                 break
@@ -126,39 +132,40 @@ class FoldPaths:
             step = -(self.inverse @ slope.reshape(*value.shape, -1, 1)).reshape(slope.shape)
             decrement = -_dots(step, slope)
             largest = (decrement / value).max()
-            if may_be_done := largest <= Model.tightness * self.goal:
+            if may_be_done := largest <= Model.decrement_share * self.goal:
                 is_new = (self._gaps(step, slope, value) <= self.goal) & (found.n_iter == 0)
                 found.parameters[is_new], found.n_iter[is_new] = points.theta[is_new], n_iter
                 if found.n_iter.all():
                     break
             if not self._search_line(step, value, decrement):
                 break
-            is_slow = not renews and largest > GOOD_RATE * previous
-            renews = is_slow or largest > FAR_FROM_OPTIMUM or may_be_done
+            is_slow = not renews and largest > RENEWAL_RATE * previous
+            renews = is_slow or largest > RENEWAL_DECREMENT or may_be_done
             previous = largest
         return found
 
     def _invert(self, renews: bool) -> bool:
-        """Invert the penalised Hessians, unless even float64 is too coarse for them."""
+        """Invert the penalised Hessians. Return False if even float64 is too coarse for them."""
         if renews:
-            self.anchor = self.points.position
-            self.hessians = self.losses.hessians(self.anchor)
+            self.hessians_at = self.points.position
+            self.hessians = self.losses.hessians(self.hessians_at)
         *batch, n_logits, width = self.points.theta.shape
         matrix = self.hessians * (self.free[:, None, None] & self.free)
-        of_loss = np.einsum("sfkjkj->sfkj", matrix).copy()
+        loss_diagonal = np.einsum("sfkjkj->sfkj", matrix).copy()
         np.einsum("sfkjkj->sfkj", matrix)[:] += self.l2 + ~self.free
         if n_logits > 1:
-            # No gradient shifts a column in all classes, so curvature there only adds stability.
-            weights = np.where(self.l2 > 0, of_loss.min(2, keepdims=True), of_loss)
+            # The gradient is zero along a class shift, so curvature there only adds stability.
+            weights = np.where(self.l2 > 0, loss_diagonal.min(2, keepdims=True), loss_diagonal)
             shares = weights / (weights.sum(2, keepdims=True) + 1e-300)
             np.einsum("sfkjlj->sfklj", matrix)[:] += weights[:, :, :, None] * shares[:, :, None]
-        lower, failed = torch.linalg.cholesky_ex(
-            torch.from_numpy(matrix.reshape(*batch, n_logits * width, -1))
-        )
+        square = matrix.reshape(*batch, n_logits * width, -1)
+        lower, failed = torch.linalg.cholesky_ex(torch.from_numpy(square))
         is_sound = not failed.any()
         if is_sound:
             self.inverse = torch.cholesky_inverse(lower).numpy()
-            inflation = _dots(np.einsum("sfii->sfi", self.inverse).reshape(of_loss.shape), of_loss)
+            inflation = _dots(
+                np.einsum("sfii->sfi", self.inverse).reshape(loss_diagonal.shape), loss_diagonal
+            )
             curvature = np.einsum("sfkk->sfk", self.hessians[..., -1, :, -1])
             # The gradient's rounding, and the gap that it can hide, as in `precision.py`.
             error, value = relative_error(self.rows), self._value(self.points)
@@ -174,11 +181,11 @@ class FoldPaths:
 
     def _gaps(self, step: np.ndarray, slope: np.ndarray, value: np.ndarray) -> np.ndarray:
         """The relative duality gaps, from the dual points of a Newton `step`."""
-        divergence, change = self.losses.dual(self.points.position, self.anchor, step)
-        left = (slope + change) * self.free
-        gap = divergence + _dots(left, np.where(self.l2 > 0, left / self.l2, 0)) / 2
+        divergence, change = self.losses.dual(self.points.position, self.hessians_at, step)
+        remaining = (slope + change) * self.free
+        gap = divergence + _dots(remaining, np.where(self.l2 > 0, remaining / self.l2, 0)) / 2
         if self.objective.intercept.is_free:
-            gap[(np.abs(left[..., -1]) > self.intercept_error).any(2)] = np.inf
+            gap[(np.abs(remaining[..., -1]) > self.intercept_error).any(2)] = np.inf
         return add_gaps(gap / value, self.rounding)
 
     def _search_line(self, step: np.ndarray, value: np.ndarray, decrement: np.ndarray) -> bool:

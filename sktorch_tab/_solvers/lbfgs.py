@@ -27,8 +27,9 @@ class Corrections:
             return False
         if not self.n_added:
             self.pairs = np.empty((2, MEMORY, step.size))
-            self.products = np.zeros((MEMORY, MEMORY))  # step i . change j, unless i is newer
-        slot, self.n_added = self.n_added % MEMORY, self.n_added + 1
+            self.products = np.zeros((MEMORY, MEMORY))  # step i . change j, or 0 if i is newer
+        slot = self.n_added % MEMORY
+        self.n_added += 1
         self.pairs[0, slot], self.pairs[1, slot] = step.ravel(), change.ravel()
         self.steps, self.changes = self.pairs[:, : self.n_added]
         self.products[slot] = 0

@@ -1,4 +1,4 @@
-"""How far to go along a step."""
+"""A backtracking line search."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,9 @@ from .._problem.algebra import add_scaled, dot
 from .._problem.objective import Objective, Point
 
 MAX_TRIALS = 40
-SUFFICIENT_DECREASE = 1e-4
+SUFFICIENT_DECREASE = 1e-4  # Armijo's constant, at its customary value
+# Each trial is at least this share of the last, in case the interpolation fails.
+MIN_SHRINK = 1e-3
 
 
 def search_line(
@@ -18,18 +20,18 @@ def search_line(
     penalty, slope = objective.penalty, dot(start.slope, step)
     if not slope < 0:
         return None
-    # The objective is positive, so its tangent has stopped being a guide well before this.
+    # The objective is positive, so do not go far beyond the point where its tangent reaches zero.
     length = min(length, -2 * start.value / slope)
     for _ in range(MAX_TRIALS):
         point = objective.evaluate(penalty.project(add_scaled(start.theta.copy(), step, length)))
         excess = point.value - start.value - length * slope
-        shortfall = excess + (1 - SUFFICIENT_DECREASE) * length * slope
-        if shortfall <= 0 or shortfall <= noise():
+        violation = excess + (1 - SUFFICIENT_DECREASE) * length * slope
+        if violation <= 0 or violation <= noise():
             return point
-        # Try where the tangents at both ends cross. That halves a step past a parabola, and it
-        # finds the wall where an outlier's loss begins to rise.
+        # Next try where the tangents at both ends cross. On a parabola that halves the step, and
+        # where an outlier's loss suddenly rises, it finds the start of the rise.
         move = point.theta - start.theta
-        bend = dot(point.gradient - start.gradient + penalty.l2 * move, move)
-        crossing = 1 - excess / bend if bend > excess else 0
-        length *= max(crossing, 1e-3)
+        curvature = dot(point.gradient - start.gradient + penalty.l2 * move, move)
+        crossing = 1 - excess / curvature if curvature > excess else 0
+        length *= max(crossing, MIN_SHRINK)
     return None

@@ -16,11 +16,11 @@ from .._problem.objective import Intercept, Objective, Point, Position, block_re
 from .._problem.penalty import ElasticNet
 from .model import Model
 
-# Float32 serves while the gap that its rounding can hide is below this.
+# Float32 is used only while the relative gap that its rounding can hide is below this.
 FLOAT32_GAP = 2.5e-8
-# A float32 Hessian cannot tell a direction that is flatter than this from a flat one.
+# Above this variance inflation, a float32 Hessian cannot be told from a singular one.
 FLOAT32_INFLATION = 1e6
-# It cannot resolve the loss of rows that are this well classified either.
+# Below this objective, the rows are classified too well for float32 to resolve their loss.
 FLOAT32_LOSS = 1e-3
 EPSILON = {torch.float32: 2.0**-23, torch.float64: 2.0**-52}
 
@@ -34,24 +34,24 @@ def choose_precision(
 ) -> Moments:
     """Set the precision of the first passes, and measure the columns."""
     # Only an L2 penalty limits what float32's rounding can hide.
-    may_round = goal >= FLOAT32_GAP and all(n.strength and not n.l1_ratio for n in penalties)
-    may_round &= all(np.all((n.factor > 0) | (n.low == n.high)) for n in penalties)
+    may_use_float32 = goal >= FLOAT32_GAP and all(n.strength and not n.l1_ratio for n in penalties)
+    may_use_float32 &= all(np.all((n.factor > 0) | (n.low == n.high)) for n in penalties)
     if rows.is_sparse:
-        # Sparse products add up a column's terms one after another, and float32 cannot bear that.
-        may_round = False
+        # Sparse products add a column's terms one by one, which is too inexact in float32.
+        may_use_float32 = False
         rows.set_precision(torch.float64, None)
-    if may_round and rows.float32_is_faster():
+    if may_use_float32 and rows.float32_is_faster():
         rows.set_precision(torch.float32, None)
     moments = column_moments(rows, names)
-    if not (may_round and moments.fit_float32):
+    if not (may_use_float32 and moments.fit_float32):
         rows.set_precision(torch.float64, moments.shift if intercept.is_free else None)
     return moments
 
 
 def product_precision(objective: Objective, face: Face, exact: Face | None) -> torch.dtype:
-    """Products with the Hessian only propose steps, so they may be coarser than the passes.
+    """The type of Hessian-vector products. They only propose steps, so float32 is often enough.
 
-    That pays for sparse rows and many classes.
+    Rounding to it saves time for sparse rows and many classes.
     """
     is_ridge = face.penalty.is_smooth and face.l2[:-1].all() and exact is None
     pays = objective.rows.is_sparse and len(face.free) > 1
@@ -60,7 +60,7 @@ def product_precision(objective: Objective, face: Face, exact: Face | None) -> t
 
 
 def use_float64(rows: Rows) -> bool:
-    """Returns whether that is a change."""
+    """Switch the passes to float64, and return whether they were in float32."""
     was_coarse = rows.dtype != torch.float64
     rows.set_precision(torch.float64, rows.shift)
     return was_coarse
@@ -77,7 +77,10 @@ def is_too_coarse(objective: Objective, model: Model, point: Point) -> bool:
 
 
 def relative_error(rows: Rows) -> float:
-    """Of a sum over the rows. Float64 has the digits to allow for long sums of sorted rows."""
+    """The relative rounding error of a sum over the rows.
+
+    Float64 has digits to spare, so it takes a margin for long sums of sorted rows.
+    """
     margin = 1 if rows.dtype == torch.float32 else 8 + rows.n_rows**0.5 / 4
     return margin * EPSILON[rows.dtype]
 
@@ -90,43 +93,46 @@ def _absolute_terms(block: Block, at: Position) -> list[Tensor]:
 def gradient_error(objective: Objective, model: Model, at: Position | None = None) -> np.ndarray:
     """The rounding error of each entry of the gradient, in the shape of the face.
 
-    An entry is a mean of residuals times values, and near the optimum the residuals are as large as
-    the curvatures. The size of its terms is measured `at` a position if one is given. Otherwise it
-    is bounded by the Cauchy-Schwarz inequality, which is free, but loose where a row is an outlier.
+    An entry is a mean of residuals times values, and near the optimum the residuals are about as
+    large as the curvatures. Given a position `at`, one pass measures the size of those terms.
+    Otherwise the Cauchy-Schwarz inequality bounds it at no cost, but loosely if there are outliers.
     """
     free = model.face.free
     if at is None:
-        size = model.mean_curvature**0.5 * model.magnitude
+        size = model.mean_curvature**0.5 * model.column_rms
     else:
         size = 2 * model.face.take(objective.rows.mean(_absolute_terms, at)[0]) * free
     if len(size) > 1 and not free.all():
-        # A column's gradients sum to zero, so the one that is held has the errors of the others.
+        # A column's gradients sum to zero over the classes. So if only one class is not free, its
+        # error is the sum of the others'.
         size += ~free * (free.sum(0) == len(free) - 1) * size.sum(0)
     size *= relative_error(objective.rows)
     return size
 
 
 def gradient_noise(objective: Objective, model: Model) -> float:
-    """The decrease that errors of that size could hide."""
+    """The decrease of the objective that the gradient's rounding errors could hide."""
     return relative_error(objective.rows) ** 2 * model.mean_curvature.mean() * model.inflation
 
 
-def _terms(objective: Objective, model: Model, point: Point) -> np.ndarray:
+def _logit_terms(objective: Objective, model: Model, point: Point) -> np.ndarray:
     """The size of each term of the logits as the user computes them, weighted by curvature."""
-    magnitude = model.magnitude
+    column_rms = model.column_rms
     if objective.rows.shift is not None:
-        magnitude = magnitude + np.abs(model.face.take(objective.shift)) * model.mean_curvature**0.5
-    return product(np.abs(model.face.take(point.theta)), magnitude)
+        column_rms = (
+            column_rms + np.abs(model.face.take(objective.shift)) * model.mean_curvature**0.5
+        )
+    return product(np.abs(model.face.take(point.theta)), column_rms)
 
 
 def _value_noise(terms: np.ndarray, model: Model, point: Point) -> float:
-    """In units of the precision's epsilon."""
+    """`value_noise`, in units of machine epsilon."""
     return 8 * (point.value + dot(terms.sum(1), model.mean_curvature**0.5))
 
 
 def value_noise(objective: Objective, model: Model, point: Point) -> float:
     """The rounding error of the objective's value."""
-    terms = _terms(objective, model, point)
+    terms = _logit_terms(objective, model, point)
     return EPSILON[objective.rows.dtype] * _value_noise(terms, model, point)
 
 
@@ -135,7 +141,7 @@ def rounding_gaps(objective: Objective, model: Model, point: Point) -> tuple[flo
 
     The first is from the rounding of the gradient, the coefficients and the value.
     """
-    terms, n_rows = _terms(objective, model, point), objective.rows.n_rows
+    terms, n_rows = _logit_terms(objective, model, point), objective.rows.n_rows
     epsilon, epsilon32 = EPSILON[torch.float64], EPSILON[torch.float32]
     # The relative rise of the objective when each term is rounded, for an epsilon of 1.
     stored = (dot(terms, terms) / point.value + 1) / 4
@@ -143,7 +149,8 @@ def rounding_gaps(objective: Objective, model: Model, point: Point) -> tuple[flo
     measured = epsilon * (4 + _value_noise(terms, model, point) / n_rows**0.5 / point.value)
     gap = add_gaps(gradient_noise(objective, model) / point.value, epsilon**2 * stored) + measured
 
-    # An outlier has no curvature to show for it, yet rounding could move it across the boundary.
+    # The estimate above is weighted by curvature, so it misses a confidently classified outlier.
+    # Rule out float32 coefficients if rounding them could change any row's logit by 1.
     moments = objective.moments
     largest_values = np.sqrt((moments.variance + moments.mean**2) * n_rows)
     largest_logit = times(np.abs(point.theta[:, :-1]), largest_values).max()
@@ -151,5 +158,5 @@ def rounding_gaps(objective: Objective, model: Model, point: Point) -> tuple[flo
 
 
 def add_gaps(*gaps: Any) -> Any:
-    """The gap of several errors together. A gap is a squared distance, so their roots add."""
+    """Combine the gaps of several errors. A gap is a squared distance, so their roots add."""
     return sum(gap**0.5 for gap in gaps) ** 2

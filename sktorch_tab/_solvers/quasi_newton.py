@@ -15,7 +15,10 @@ from .model import NewtonModel
 
 # A Hessian that costs fewer passes than this is renewed at every step.
 CHEAP_HESSIAN = 0.8
-MAX_STEPS = 50
+MAX_STEPS = 50  # from one Hessian
+# A new Hessian is priced at this multiple of its cost, plus the steps it needs. Both are empirical.
+RENEWAL_MARKUP = 1.2
+STEPS_AFTER_RENEWAL = 2
 
 
 class QuasiNewton(NewtonModel):
@@ -31,20 +34,21 @@ class QuasiNewton(NewtonModel):
         goal: float,
         is_careful: bool,
     ) -> None:
-        """A new Hessian would `cost` so many passes, and steps aim at a gap of `goal`."""
+        """`cost` is that of a new Hessian, in passes. `goal` is the absolute gap to reach."""
         self.objective, self.face, self.cost = objective, face, cost
         self.whole_factor = Factor(hessian, face, least_curvature(objective, face, point))
         self.factor = self.whole_factor
         self.sampling, self.mean_curvature = hessian.sampling, hessian.mean_curvature
-        # The fewer the rows that a proof may move, the further it must move each.
-        self.tightness = self.sampling.share
-        self.goal, self.corrections = goal * self.tightness, Corrections()
+        # A certificate moves only the sampled rows, so a smaller sample must move each one further.
+        self.decrement_share = self.sampling.share
+        self.goal = goal * self.decrement_share
+        self.corrections = Corrections()
         self.is_careful = is_careful
         self.decrements: list[float] = []
 
     @property
-    def magnitude(self) -> np.ndarray:
-        return self.factor.magnitude
+    def column_rms(self) -> np.ndarray:
+        return self.factor.column_rms
 
     @property
     def inflation(self) -> float:
@@ -54,25 +58,25 @@ class QuasiNewton(NewtonModel):
         slope, step = self.face.take(point.slope), None
         if self.corrections.n_added:
             step = -self.corrections.solve(slope, self.factor.solve)
-        if step is None or not self.face.holds(point, step):
-            step = self.correction(point)
+        if step is None or not self.face.contains(point, step):
+            step = self.newton_step(point)
         self.decrements.append(max(-dot(step, slope), 1e-300))
         return step
 
-    def correction(self, point: Point) -> np.ndarray:
+    def newton_step(self, point: Point) -> np.ndarray:
         return proximal_step(self.factor, point, self.is_careful)
 
-    def follow(self, old: Point, new: Point) -> bool:
+    def update(self, old: Point, new: Point) -> bool:
         if self._is_worth_renewing():
             return False
         face, whole = self.face, self.whole_factor
         if not face.penalty.is_smooth:
-            # The Hessian serves every face that lies within its own.
+            # The Hessian can be reused for any face that lies within its own.
             free = choose_face(self.objective, new).within(whole.face)
             if free is None:
                 return False
             if not np.array_equal(free, face.free):
-                self.factor, self.corrections = whole.on(free), Corrections()
+                self.factor, self.corrections = whole.restricted_to(free), Corrections()
                 self.face = self.factor.face
                 return True
         step = face.take(new.theta - old.theta)
@@ -89,4 +93,6 @@ class QuasiNewton(NewtonModel):
             return False
         span = age // 2
         rate = math.log(self.decrements[-1 - span] / last) / span
-        return math.log(last / self.goal) > rate * (1.2 * self.cost + 2)
+        return math.log(last / self.goal) > rate * (
+            RENEWAL_MARKUP * self.cost + STEPS_AFTER_RENEWAL
+        )

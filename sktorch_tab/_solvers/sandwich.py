@@ -1,4 +1,4 @@
-"""The middle of a sandwich covariance: the spread of the rows' scores, alone or by cluster."""
+"""The middle of a sandwich covariance: the covariance of the scores, by row or by cluster."""
 
 from typing import NamedTuple
 
@@ -16,17 +16,17 @@ class _Request(NamedTuple):
     at: Position
     center: np.ndarray
     estimated: np.ndarray  # a mask (logits, columns + 1)
-    clusters: np.ndarray | None  # each row's, from 0
+    clusters: np.ndarray | None  # each row's cluster, numbered from 0
 
 
 def _score_terms(block: Block, request: _Request) -> list[Tensor]:
-    """The sum of the scores' outer products, or with clusters each one's sum of scores."""
+    """The sum of the scores' outer products, or with clusters, the sum of scores in each."""
     residuals, device = block_residuals(block, request.at), block.device
     logits, columns = (to_tensor(each, device) for each in np.nonzero(request.estimated))
-    clusters, size = request.clusters, max(CHUNK_CELLS // len(logits), 1)
-    total = residuals.new_zeros(
-        len(logits), len(logits) if clusters is None else clusters.max() + 1
-    )
+    clusters = request.clusters
+    size = max(CHUNK_CELLS // len(logits), 1)
+    width = len(logits) if clusters is None else clusters.max() + 1
+    total = residuals.new_zeros(len(logits), width)
     weighted = block.weighted(residuals)
     for start in range(0, residuals.shape[1], size):
         rows = slice(start, start + size)
@@ -58,5 +58,5 @@ def score_covariance(
         raise ValueError("Clustered errors need at least 2 groups, and are reliable from about 50.")
     # Weights that have been normalised do not make the sample smaller.
     n_rows = max(weight, rows.n_rows)
-    correction = n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_parameters)
-    return correction * weight * total @ total.T
+    newton_step = n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_parameters)
+    return newton_step * weight * total @ total.T
