@@ -384,3 +384,11 @@ def test_a_sparse_frame_stays_sparse(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_a_column_whose_squares_underflow_is_not_taken_for_constant():
+    X, y = linear_data()
+    X[:, 2] *= 1e-170
+    assert LogisticRegression().fit(X, y).dual_gap_ < 1e-6
+    with pytest.raises(ValueError, match="too small to square in column 2"):
+        LogisticRegression(C=np.inf).fit(X, y)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._data.blocks import Block
+from .._data.matrix import column_label
 from .._data.moments import Moments, column_moments
 from .._data.rows import Rows
 from .._problem.algebra import dot, product, times
@@ -22,6 +23,7 @@ FLOAT32_GAP = 2.5e-8
 FLOAT32_INFLATION = 1e6
 # Below this objective, the rows are classified too well for float32 to resolve their loss.
 FLOAT32_LOSS = 1e-3
+SMALLEST_SQUARE = 1e-300
 EPSILON = {torch.float32: 2.0**-23, torch.float64: 2.0**-52}
 
 
@@ -43,9 +45,21 @@ def choose_precision(
     if may_use_float32 and rows.float32_is_faster():
         rows.set_precision(torch.float32, None)
     moments = column_moments(rows, names)
+    _refuse_underflow(moments, names, penalties)
     if not (may_use_float32 and moments.fit_float32):
         rows.set_precision(torch.float64, moments.shift if intercept.is_free else None)
     return moments
+
+
+def _refuse_underflow(
+    moments: Moments, names: list[str] | None, penalties: Sequence[ElasticNet]
+) -> None:
+    """A column whose squares underflow looks constant. Only a penalty makes that harmless."""
+    is_tiny = (moments.mean != 0) & (moments.variance + moments.mean**2 < SMALLEST_SQUARE)
+    for penalty in penalties if is_tiny.any() else ():
+        if (is_lost := is_tiny & (penalty.strength * penalty.factor == 0)).any():
+            where = column_label(names, int(is_lost.argmax()))
+            raise ValueError(f"Input X has values too small to square in {where}. Rescale it.")
 
 
 def product_precision(objective: Objective, face: Face, exact: Face | None) -> torch.dtype:
