@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.metrics import f1_score, make_scorer, recall_score, roc_auc_score
+from sklearn.metrics import f1_score, make_scorer, mean_absolute_error, recall_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import EpochScoring
@@ -78,3 +78,11 @@ def test_a_gap_in_a_column_of_codes_is_refused():
     for call in (lambda: model.fit(gaps, y), lambda: model.fit(gaps.fillna(0), y).predict(gaps)):
         with pytest.raises(ValueError, match="column 'x3', which has missing values"):
             call()
+
+
+def test_a_named_scorer_measures_distances_between_labels():
+    X, codes = linear_data(signal=0.5)
+    y = np.array([10, 20, 40])[codes + (X[:, 0] > 0)]
+    callbacks = [EpochScoring("neg_mean_absolute_error", name="score")]
+    model = make("mlp", **PLAIN["mlp"], max_iter=2, callbacks=callbacks).fit(X, y, X_val=X, y_val=y)
+    assert model.history_[-1]["score"] == pytest.approx(-mean_absolute_error(y, model.predict(X)))

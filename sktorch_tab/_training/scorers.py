@@ -10,6 +10,8 @@ from skorch.callbacks import BatchScoring, EpochScoring
 
 
 class _Labelled(ClassifierMixin, BaseEstimator):
+    """The net as a classifier that predicts labels."""
+
     def __init__(self, net: Any, classes: np.ndarray) -> None:
         self.net, self.classes = net, classes
 
@@ -30,18 +32,23 @@ def _score(scorer: Any, classes: np.ndarray, net: Any, X: Any, codes: np.ndarray
 
 def score_by_labels(callbacks: list[Any], classes: np.ndarray) -> None:
     """Wrap the scikit-learn scorers of initialized callbacks. A plain function gets the net."""
-    labels = classes.tolist()
-    if labels == list(range(len(labels))):
+    if classes.tolist() == list(range(len(classes))):
         return
     for callback in callbacks:
         if not isinstance(callback, EpochScoring | BatchScoring):
             continue
         scoring = callback.scoring_
-        # A scorer that is given by name takes the label 1 for the positive class. Where there is
-        # no such label, the codes make it take the second class.
-        by_label = 1 in labels if isinstance(scoring, str) else _is_scorer(scoring)
-        if by_label:
+        if _needs_labels(classes) if isinstance(scoring, str) else _is_scorer(scoring):
             callback.scoring_ = partial(_score, get_scorer(scoring), classes)
+
+
+def _needs_labels(classes: np.ndarray) -> bool:
+    """Whether a scorer that is given by name must see the labels, and not their codes.
+
+    It takes the label 1 for the positive class; without that label, the codes make it take the
+    second class. More than two numbers may be grades, whose distances a scorer can measure.
+    """
+    return 1 in classes.tolist() or (len(classes) > 2 and classes.dtype.kind in "iuf")
 
 
 def _is_scorer(scoring: Any) -> bool:
