@@ -86,3 +86,19 @@ def test_a_named_scorer_measures_distances_between_labels():
     callbacks = [EpochScoring("neg_mean_absolute_error", name="score")]
     model = make("mlp", **PLAIN["mlp"], max_iter=2, callbacks=callbacks).fit(X, y, X_val=X, y_val=y)
     assert model.history_[-1]["score"] == pytest.approx(-mean_absolute_error(y, model.predict(X)))
+
+
+@trained_models
+@pytest.mark.filterwarnings("error")
+def test_rows_without_weight_do_not_set_the_scale_that_validation_must_match(kind):
+    X, y = linear_data(300)
+    weights = np.arange(300) >= 200
+    make(kind, max_iter=1).fit(np.where(weights[:, None], X, 100 * X), y, weights, X_val=X, y_val=y)
+
+
+@trained_models
+@pytest.mark.filterwarnings("error")
+def test_infinite_validation_rows_are_refused_without_a_warning(kind):
+    X, y = linear_data(300)
+    with pytest.raises(ValueError, match="infinity"):
+        make(kind, max_iter=1).fit(X, y, X_val=np.where(X > 0, np.inf, X), y_val=y)

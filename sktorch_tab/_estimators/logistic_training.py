@@ -43,7 +43,8 @@ def prepare(
     if partial:
         targets = replace(targets, earlier=state._weights_seen_)
     state = replace(state, _weights_seen_=tuple(targets.all_weights) if partial else None)
-    if valid := read_validation(model, state, data, X):
+    samples = Samples(X, targets)
+    if valid := read_validation(model, state, data, samples):
         require_finite(valid.X, state.names)
 
     rows, n_logits = LocalRows(X, targets, device_of(X)), loss_of(targets).n_logits
@@ -69,7 +70,7 @@ def prepare(
     network = LinearNetwork.on_scaled_columns(
         center, scale, within, intercept * model.fit_intercept
     )
-    splits = split_rows(model, Samples(X, targets), valid, plan, 1, VALIDATION_FRACTION)
+    splits = split_rows(model, samples, valid, plan, 1, VALIDATION_FRACTION)
     fold = make_fold(state, network, splits, plan, partial)
     fold = settled(fold, plan) if follows_fit else fold
     plan = replace(plan, tol=0.0 if stop_training(model.callbacks) else model.tol)

@@ -30,7 +30,7 @@ def prepare(
     model: Any, state: NetworkState, given: FitInput, partial: bool, n_models: int
 ) -> Prepared:
     state, data = read_training(model, state, given, is_stream=partial)
-    valid = read_validation(model, state, given, data.X)
+    valid = read_validation(model, state, given, data)
     widths, is_embedded = _widths(model, data), model.embedding is not None
     if previous := state.module_:
         _require_same_shape(model, previous, widths)

@@ -57,7 +57,7 @@ def prepare(
 ) -> Prepared:
     solver, make_optimizer = _solver(model)
     state, data = read_training(model, state, given, is_stream=partial)
-    valid = read_validation(model, state, given, data.X)
+    valid = read_validation(model, state, given, data)
     stage = module_stage(model, state, data, partial)
     state = replace(stage.state, _scaler_=stage.scaler)
     state, network, user = (

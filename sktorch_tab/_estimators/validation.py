@@ -7,15 +7,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._data.label_sets import read_label_sets
-from .._data.matrix import Matrix, to_numpy
+from .._data.matrix import to_numpy
 from .._data.targets import read_targets
 from .batch import FitInput
 from .columns import check_label_names
 from .samples import Samples
 from .state import State
 
-# Spreads are compared on up to so many rows and columns, and only from a few dozen rows.
-MAX_COMPARED, MIN_COMPARED_ROWS = 500, 30
+MAX_COMPARED = 500  # rows, and also columns, which keeps the comparison cheap
+MIN_COMPARED_ROWS = 30  # the quartiles of fewer rows are too noisy
 # Two samples of the same data hardly ever differ by this factor in most columns' spreads.
 SPREAD_RATIO = 4
 
@@ -26,33 +26,39 @@ def has_validation(data: FitInput) -> bool:
     return data.X_val is not None
 
 
-def read_validation(model: Any, state: State, data: FitInput, X: Matrix) -> Samples | None:
-    """`X` is the training rows, as read."""
+def read_validation(model: Any, state: State, data: FitInput, train: Samples) -> Samples | None:
     if not has_validation(data):
         return None
     X_val = model._with(state)._read(data.X_val)
-    if _are_scaled_apart(X, X_val):
+    check_label_names(state._label_names_, data.y_val)
+    read = read_label_sets if state._is_multilabel_ else read_targets
+    targets = read(data.y_val, X_val.shape[0], None, model.class_weight, state.classes_)
+    valid = Samples(X_val, targets)
+    if _differ_in_scale(train, valid):
         warnings.warn(
             "The columns of X_val have other scales than those of X, so validation will mislead. "
             "A Pipeline transforms X_val only if it has transform_input=['X_val'].",
             stacklevel=2,
         )
-    check_label_names(state._label_names_, data.y_val)
-    read = read_label_sets if state._is_multilabel_ else read_targets
-    targets = read(data.y_val, X_val.shape[0], None, model.class_weight, state.classes_)
-    return Samples(X_val, targets)
+    return valid
 
 
-def _are_scaled_apart(X: Matrix, X_val: Matrix) -> bool:
-    if min(X.shape[0], X_val.shape[0]) < MIN_COMPARED_ROWS:
+def _differ_in_scale(train: Samples, valid: Samples) -> bool:
+    """Whether most columns that vary in both have very different spreads."""
+    if min(train.targets.own_weights.n_rows, valid.targets.own_weights.n_rows) < MIN_COMPARED_ROWS:
         return False
-    low, high = np.sort([_spreads(X), _spreads(X_val)], axis=0)
+    low, high = np.sort([_spreads(train), _spreads(valid)], axis=0)
     vary = (low > 0) & ~np.isnan(high)
     return bool(2 * np.count_nonzero((high > SPREAD_RATIO * low)[vary]) > np.count_nonzero(vary))
 
 
-def _spreads(X: Matrix) -> np.ndarray:
-    """Interquartile ranges, which outliers do not move. A column with gaps has none."""
-    sample = X[:: -(-X.shape[0] // MAX_COMPARED)][:, :MAX_COMPARED]
+def _spreads(data: Samples) -> np.ndarray:
+    """Interquartile ranges, which outliers do not move. NaN for a column with missing values."""
+    rows = data.targets.weighted_rows
+    stride = -(-len(rows) // MAX_COMPARED)
+    sample = data.X[rows[::stride], :MAX_COMPARED]
     values = sample.toarray() if sp.issparse(sample) else to_numpy(sample)
-    return np.diff(np.quantile(values.astype(np.float64), [0.25, 0.75], axis=0), axis=0)[0]
+    # Logistic regression refuses an infinity after this, with a better message.
+    with np.errstate(invalid="ignore"):
+        low, high = np.quantile(values.astype(np.float64), [0.25, 0.75], axis=0)
+        return high - low
