@@ -17,7 +17,9 @@ from .._data.targets import Targets
 from .hashing import hash_rows, scramble
 
 N_PAIRS = 2000  # of random rows, to measure how often a column agrees by chance
-MIN_CASES = 100  # distinct pairs of row and label, for a common factor in their counts to be real
+# A case is a distinct pair of row and label. With fewer cases, or fewer different counts of them,
+# a common factor in the counts could be chance or design.
+MIN_CASES, MIN_DISTINCT_COUNTS = 100, 3
 # Rows are too coarse to be copies if chance alone would give each this many equals.
 MAX_EQUAL_BY_CHANCE = 3.0
 # Where equal rows are just the rows of one level, they count as copies only if the other columns
@@ -37,18 +39,18 @@ def row_keys(
     hashes, rows = hash_rows(X), targets.weighted_rows
     groups = pd.factorize(hashes[rows])[0]
     sizes = np.bincount(groups)
-    are_apart = (sizes > max(MAX_GROUP_SHARE * len(rows), 1))[groups]
+    are_separate = (sizes > max(MAX_GROUP_SHARE * len(rows), 1))[groups]
     if not _are_copies(X, rows, groups, targets.codes[rows], coded):
-        are_apart[:] = True
-    if are_apart.any():
+        are_separate[:] = True
+    if are_separate.any():
         cases = groups * targets.n_codes + targets.codes[rows]
         numbers = _observations(pd.factorize(cases)[0]) if parts is None else parts[rows]
-        hashes[rows[are_apart]] += scramble(torch.from_numpy(numbers[are_apart] + 1)).numpy()
+        hashes[rows[are_separate]] += scramble(torch.from_numpy(numbers[are_separate] + 1)).numpy()
     return hashes
 
 
 def vary_within_levels(X: Matrix, hashes: np.ndarray, coded: np.ndarray) -> bool:
-    """Whether the rows of one level mostly differ, for the category that has the finest levels."""
+    """Whether most pairs of rows that share a level of the finest category differ elsewhere."""
     n_rows = len(hashes)
     n_same_level = min(_n_pairs(codes_in(X, column)) for column in coded) - n_rows
     n_equal = _n_pairs(pd.factorize(hashes)[0]) - n_rows
@@ -56,13 +58,13 @@ def vary_within_levels(X: Matrix, hashes: np.ndarray, coded: np.ndarray) -> bool
 
 
 def _observations(cases: np.ndarray) -> np.ndarray:
-    """Number rows that are separate observations, unless the whole table has been repeated.
+    """A number for each row, which only the copies in a table that was repeated whole share.
 
-    That shows as a common factor in the counts of all `cases`, where those are many and uneven.
+    A table that was repeated k times shows as a common factor k in the counts of all `cases`.
     """
     counts = np.bincount(cases)
     factor = np.gcd.reduce(counts)
-    if factor == 1 or len(counts) < MIN_CASES or len(np.unique(counts)) < 3:
+    if factor == 1 or len(counts) < MIN_CASES or len(np.unique(counts)) < MIN_DISTINCT_COUNTS:
         return np.arange(len(cases))
     return np.argsort(np.argsort(cases, kind="stable")) // factor
 
@@ -75,6 +77,7 @@ def _are_copies(
     if log_chances.sum() > np.log(MAX_EQUAL_BY_CHANCE / len(rows)):
         return False
     pairs = [_n_pairs(codes_in(X, column)[rows]) for column in coded]
+    # Equal rows are copies if they are a minority of the pairs within the finest category's levels.
     if not pairs or min(pairs) > 2 * _n_pairs(groups):
         return True
     log_chance_within = log_chances.sum() - log_chances[coded[np.argmin(pairs)]]

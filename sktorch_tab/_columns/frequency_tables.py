@@ -15,13 +15,21 @@ from .._data.targets import Targets
 from .hashing import hash_rows
 
 N_PARTS = 20
-MAX_DISTINCT_SHARE = 0.9  # of the rows of X, for a table that lists no label of a row twice
-# Weights that are no multiples of a common unit stand for counts of about this size.
+# The next two limits are empirical. Data in which no X has the same label twice is a table if at
+# most this share of its rows have a distinct X.
+MAX_DISTINCT_SHARE = 0.9
+# Other data is a table only if a repeated X has more than this many labels on average.
+MIN_LABELS_PER_GROUP = 1.5
+# Weights that are not multiples of a common unit stand for counts of about this size.
 LARGE_COUNT = 100
+MAX_COUNT = 2**40  # well within the whole numbers that float64 holds exactly
 
 
 def split_frequencies(X: Matrix, targets: Targets) -> tuple[Matrix, Targets, np.ndarray | None]:
-    """The rows of the parts, and each one's part. Other data comes back as it is, with None."""
+    """Split each row of a frequency table into one row per part, and say which part each is in.
+
+    Other data comes back as it is, with None for the parts.
+    """
     if targets.weights is None or not _is_frequency_table(X, targets):
         return X, targets, None
     counts = np.zeros(len(targets.codes), np.int64)
@@ -40,7 +48,7 @@ def _as_counts(weights: np.ndarray) -> np.ndarray:
     multiples = weights / weights.min()
     for smallest in range(1, N_PARTS + 1):
         counts = smallest * multiples
-        if counts.max() < 2**40 and np.allclose(counts, counts.round(), rtol=1e-6):
+        if counts.max() < MAX_COUNT and np.allclose(counts, counts.round(), rtol=1e-6):
             return counts.round()
     return np.ceil(LARGE_COUNT * weights / weights.mean())
 
@@ -60,9 +68,10 @@ def _is_frequency_table(X: Matrix, targets: Targets) -> bool:
     n_groups, n_cells = groups.max() + 1, cells.max() + 1
     if n_cells == len(cells) and distinct_share < MAX_DISTINCT_SHARE:
         return True
-    # Pearson's statistic is far below its degrees of freedom, and most groups have several labels.
+    # A table lists each label of an X about equally often, whatever its count. So Pearson's
+    # statistic is below half of its mean under independence, and three standard deviations below.
     in_cell, in_group, in_label = (np.bincount(each)[each] for each in (cells, groups, labels))
     chi_squared = len(cells) * (np.sum(in_cell / in_group / in_label) - 1)
     freedom = (n_groups - 1) * labels.max()
     is_even = chi_squared < min(freedom / 2, freedom - 3 * np.sqrt(2 * freedom))
-    return bool(is_even and n_cells > 1.5 * n_groups)
+    return bool(is_even and n_cells > MIN_LABELS_PER_GROUP * n_groups)

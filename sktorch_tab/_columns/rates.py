@@ -1,7 +1,8 @@
-"""Target rates: each level of a category as its rows' mean label, and its count.
+"""Target rates (target encoding): each level of a category as its rows' mean label and its count.
 
-Rows are tallied by fold, and in training a row is described by the other folds alone. So a network
-learns how far to trust a rate that is as new to it as a test row's will be (Micci-Barreca, 2001).
+The means are shrunk as in Micci-Barreca (2001), and cross-fitted: rows are tallied by fold, and in
+training a row is described by the other folds alone. So its rate, like a test row's, does not
+contain its own label, and the network learns how far to trust it.
 """
 
 from collections.abc import Iterator
@@ -13,9 +14,9 @@ import numpy as np
 from .._data.targets import Targets
 
 N_FOLDS = 5
-# A level's mean is shrunk towards the overall one, as if it had so many more rows of that.
+# A level's mean is shrunk towards the overall one, as if it had this many more average rows.
 PRIOR_ROWS = 10.0
-MAX_LABEL_WIDTH = 16
+MAX_LABEL_WIDTH = 16  # limits the features of a column when there are many classes
 
 
 def label_vectors(n_classes: int) -> np.ndarray:
@@ -26,7 +27,7 @@ def label_vectors(n_classes: int) -> np.ndarray:
 
 
 def _label_parts(targets: Targets, rows: Any) -> Iterator[Any]:
-    """Each entry of the rows' label vectors. Many labels of a set share an entry, as their mean."""
+    """The rows' label vectors, column by column. Many multilabel columns are averaged into few."""
     labels = targets.labels[rows]
     if not targets.is_multilabel:
         return (part[labels] for part in label_vectors(len(targets.classes)).T)
@@ -46,11 +47,12 @@ def tally(
 
 
 def rates(tallies: np.ndarray) -> np.ndarray:
-    """Features (codes, 1 + width) from tallies of that shape. Code 0 has those of no evidence."""
+    """Features (codes, 1 + width) from tallies of that shape. The unknown code, 0, gets zeros."""
     overall = tallies.sum(0, dtype=np.float64)
     mean = (overall[1:] + 0.5) / (overall[0] + 1)
     count, sums = tallies[:, :1], tallies[:, 1:]
     excess = (sums - count * mean) / (count + PRIOR_ROWS) / np.sqrt(mean * (1 - mean))
+    # The factors are empirical, and bring both features to about the size of the scaled columns.
     features = np.hstack([np.log1p(count) / 4, np.arcsinh(4 * excess)]).astype(np.float32)
     features[0] = 0
     return features

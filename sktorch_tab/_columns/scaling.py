@@ -9,11 +9,13 @@ import scipy.sparse as sp
 from .._data.matrix import Matrix, row_slices, shift_sparse, to_numpy
 from .._data.targets import Targets
 
+# Statistics come from a sample of about SAMPLE_CELLS cells, whose rows stay within SAMPLE_ROWS.
 SAMPLE_CELLS = 2**22
 SAMPLE_ROWS = (2_000, 50_000)
-# No value counts for more of the rows than this, so a sentinel cannot set the centre or the scale.
+# No value counts for more of the rows than this, so that a sentinel (a code such as -999 that
+# stands for a missing value) cannot set the centre or the scale.
 MAX_VALUE_SHARE = 0.02
-# Of the columns that are mostly zero, so many of the fullest get robust statistics.
+# Medians need a dense column, so only this many mostly-zero columns get them, the fullest first.
 MAX_ROBUST_SPARSE_COLUMNS = 1024
 
 
@@ -41,16 +43,17 @@ def sample_rows(targets: Targets, n_columns: int) -> tuple[np.ndarray, np.ndarra
 def summarize_columns(X: Matrix, targets: Targets, robust: bool) -> ColumnSummary:
     """Summarise a sample of the weighted rows, by medians if `robust`, else by moments.
 
-    A column that is mostly zero is otherwise not centred, and is scaled by the size of its other
-    values. That keeps sparse input sparse, with the same result as dense input.
+    A mostly-zero column that gets no medians is not centred, and is scaled by the size of its
+    non-zero values. That keeps sparse input sparse, with the same result as dense input.
     """
     rows, weights = sample_rows(targets, X.shape[1])
     summary = _summarize(X, rows, weights, robust)
-    # A sample can miss all of a rare column's values. Those columns get a look at every row.
-    if len(rows) < len(targets.weighted_rows) and len(flat := np.flatnonzero(summary.scale == 0)):
-        every = np.ones(X.shape[0]) if targets.weights is None else targets.weights
-        parts = ((X[part][:, flat], every[part]) for part in row_slices(X))
-        summary.scale[flat] = _spread_about(summary.center[flat], parts)
+    # A sample can miss all of a rare column's values. Those columns are measured on every row.
+    constant = np.flatnonzero(summary.scale == 0)
+    if len(constant) and len(rows) < len(targets.weighted_rows):
+        all_weights = np.ones(X.shape[0]) if targets.weights is None else targets.weights
+        parts = ((X[part][:, constant], all_weights[part]) for part in row_slices(X))
+        summary.scale[constant] = _spread_about(summary.center[constant], parts)
     return summary
 
 
@@ -80,18 +83,18 @@ def _summarize(X: Matrix, rows: np.ndarray, weights: np.ndarray, robust: bool) -
     continuous = (_count_between(known, low, high) > 0) | has_inner_zeros
     summary = ColumnSummary(center, scale, has_missing, continuous, fill)
 
-    located = ~summary.mostly_zero
+    centered = ~summary.mostly_zero
     if robust:
-        located[fullest(fill, continuous & ~located, MAX_ROBUST_SPARSE_COLUMNS)] = True
-    if len(rest := np.flatnonzero(~located)):
+        centered[fullest(fill, continuous & ~centered, MAX_ROBUST_SPARSE_COLUMNS)] = True
+    if len(rest := np.flatnonzero(~centered)):
         scale[rest] = _spread_about(center[rest], [(known[:, rest], weights)])
-    columns = np.ascontiguousarray(to_numpy(sample[:, np.flatnonzero(located)]).T)
-    center[located], scale[located] = (_medians if robust else _moments)(columns, weights)
+    columns = np.ascontiguousarray(to_numpy(sample[:, np.flatnonzero(centered)]).T)
+    center[centered], scale[centered] = (_medians if robust else _moments)(columns, weights)
     return summary._replace(continuous=continuous & (scale > 0))
 
 
 def fullest(fill: np.ndarray, among: np.ndarray, n_columns: int) -> np.ndarray:
-    """The positions of those columns of a mask that have the fewest zeros."""
+    """The positions of the `n_columns` columns in the mask `among` that have the fewest zeros."""
     columns = np.flatnonzero(among)
     return columns[np.argsort(-fill[columns].round(9), kind="stable")[:n_columns]]
 
@@ -120,7 +123,7 @@ def _moments(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     """Means and standard deviations of (columns, rows), leaving out missing values."""
     is_known = ~np.isnan(columns)
     totals = _column_sums(is_known.T, weights)
-    # From the smallest value, so that a constant column's mean is exact.
+    # Values are measured from the smallest, so that a constant column's mean is exact.
     lowest = np.fmin.reduce(columns, axis=1)
     excess = np.where(is_known, columns - lowest[:, None], 0)
     mean = _column_sums(excess.T, weights) / totals
