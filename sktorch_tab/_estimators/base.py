@@ -187,7 +187,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self._is_multilabel_:
             check_label_names(self._label_names_, y)
             labels = read_label_sets(labels, len(predicted), None, None, self.classes_).labels
-        # Whole numbers need none of accuracy_score's checks, which outlast a small model's fit.
+        # Integer labels need none of accuracy_score's checks, which take longer than a small fit.
         whole = labels.dtype.kind in "iub" and predicted.dtype.kind in "iub"
         if whole and labels.shape == predicted.shape == (len(labels),) and sample_weight is None:
             return float(np.mean(predicted == labels))

@@ -17,9 +17,9 @@ class FitInput(NamedTuple):
 
 
 class Sharing(NamedTuple):
-    """Candidates can be fitted together if this is equal, and all their other parameters are."""
+    """Candidates can be fitted together if their Sharing is equal, and so is all it leaves out."""
 
-    parameters: frozenset[str]
+    parameters: frozenset[str]  # those that may differ within one job
     spans_folds: bool  # whether one job also gains from taking several data sets
 
 
@@ -44,7 +44,7 @@ class Batchable(Protocol):
 
 
 def attempt(function: Callable[..., T], *args: Any, **kwargs: Any) -> T | Exception:
-    """A failure belongs to one candidate or data set, and the search decides what it means."""
+    """Return the function's result or its exception, so that one failed fit does not end a job."""
     try:
         return function(*args, **kwargs)
     except Exception as error:

@@ -14,7 +14,7 @@ S = TypeVar("S", bound=State)
 
 
 def with_columns(estimator: Any, state: S, X: Any, n_columns: int) -> S:
-    """Record X's columns in a new `state`. One that the estimator has fitted must match them."""
+    """Record X's columns in an empty `state`, or check X against those of a fitted one."""
     if state.n_features_in_ is not None:
         check_columns(estimator, X, n_columns)
         return state
@@ -31,7 +31,7 @@ def check_columns(estimator: Any, X: Any, n_columns: int) -> None:
     columns, names = column_names(X), estimator._names
     if columns == names and n_columns == getattr(estimator, "n_features_in_", n_columns):
         return
-    # scikit-learn's own check is too slow for every one-row call, but words the errors.
+    # scikit-learn's own check is too slow for one-row calls, so it runs only to report a mismatch.
     described = sp.coo_array((1, n_columns)) if columns is None else X
     validate_data(estimator, described, reset=False, skip_check_array=True)
     if columns is None or names is not None:

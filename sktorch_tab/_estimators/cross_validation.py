@@ -12,7 +12,7 @@ from .._data.modes import own_torch_modes
 from .._data.moments import column_moments
 from .._data.targets import Targets
 from . import exact
-from .fold_fits import Fold, check_fold, fit_rest, fit_together
+from .fold_fits import FoldRows, check_fold, fit_rest, fit_together
 from .linear import LinearState
 from .per_column import read_column_terms
 from .scoring import score_path
@@ -57,7 +57,7 @@ def cross_validate(
     rows = exact.local_rows(X, targets, model.device)
     paths, n_iter = fit_together(model, state, rows.copy(), penalties, folds)
 
-    def finish(fold: Fold, path: np.ndarray, n_iter: np.ndarray) -> Sequence[float]:
+    def finish(fold: FoldRows, path: np.ndarray, n_iter: np.ndarray) -> Sequence[float]:
         with own_torch_modes():
             fit_rest(model, state, X, targets, fold, penalties, path, n_iter)
             return score_path(
@@ -103,9 +103,8 @@ def _choose(
     best = by_strength.sum(0).argmax(keepdims=True) if refit else by_strength.argmax(1)
     strength, ratio = np.divmod(best, n_ratios)
     chosen = float((state.alphas_ if by_alpha else state.Cs_)[strength].mean())
-    C, alpha = (
-        (float(reciprocal(chosen)), chosen) if by_alpha else (chosen, float(reciprocal(chosen)))
-    )
+    inverse = float(reciprocal(chosen))
+    C, alpha = (inverse, chosen) if by_alpha else (chosen, inverse)
     state = replace(state, C_=C, alpha_=alpha, l1_ratio_=float(state.l1_ratios_[ratio].mean()))
     return state, paths[np.arange(n_folds), ratio, strength].mean(0)
 

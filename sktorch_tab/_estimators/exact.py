@@ -28,6 +28,7 @@ from .columns import with_columns
 from .linear import LinearClassifier, LinearState
 from .parameters import given
 
+# scikit-learn's tol bounds a gradient, and near the optimum the gap goes with its square.
 GAP_PER_SQUARED_TOL = 10
 
 
@@ -94,7 +95,7 @@ def solve(
 ) -> list[Any]:
     """The fitted state under each penalty, within a relative gap of `goal` or what `tol` says."""
     state, solutions = _solve(model, state, rows, penalties, start, report, goal)
-    return [_keep(model, state, solution) for solution in solutions]
+    return [_with_solution(model, state, solution) for solution in solutions]
 
 
 def _solve(
@@ -110,9 +111,9 @@ def _solve(
     solver = Solver(rows, state.names, intercept_of(model), penalties, goal, model.max_iter)
     moments = solver.objective.moments
     state = replace(state.with_moments(moments, rows), device_=str(rows.device))
-    single = model._keeps_float32(rows, moments)
+    keeps_float32 = model._keeps_float32(rows, moments)
     solutions = solver.solve(start, report)
-    return state, [each.in_float32() if single else each for each in solutions]
+    return state, [each.in_float32() if keeps_float32 else each for each in solutions]
 
 
 def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]:
@@ -128,16 +129,15 @@ def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]
         began, path = time.perf_counter(), attempt(solve_path, each)
         seconds = (time.perf_counter() - began) / len(models)
         for candidate, model in enumerate(models):
-            state = (
-                path
-                if isinstance(path, Exception)
-                else attempt(_keep, model, path[0], path[1][candidate])
-            )
-            fitted = state if isinstance(state, Exception) else model._with(state)
+            result: Any = path
+            if not isinstance(path, Exception):
+                state, solutions = path
+                result = attempt(_with_solution, model, state, solutions[candidate])
+            fitted = result if isinstance(result, Exception) else model._with(result)
             yield Fit(candidate, index, fitted, seconds)
 
 
-def _failure(model: LinearClassifier, state: LinearState, solution: Solution) -> str:
+def _failure_message(model: LinearClassifier, state: LinearState, solution: Solution) -> str:
     proof = solution.certificate
     name = "The exact solver" if model.solver == "auto" else model.solver
     columns = ", ".join(column_label(state.names, index) for index in proof.unsettled_columns())
@@ -153,10 +153,10 @@ def _failure(model: LinearClassifier, state: LinearState, solution: Solution) ->
     )
 
 
-def _keep(model: LinearClassifier, state: LinearState, solution: Solution) -> LinearState:
+def _with_solution(model: LinearClassifier, state: LinearState, solution: Solution) -> LinearState:
     proof = solution.certificate
     if solution.gave_up:
-        warnings.warn(_failure(model, state, solution), ConvergenceWarning, stacklevel=2)
+        warnings.warn(_failure_message(model, state, solution), ConvergenceWarning, stacklevel=2)
     return replace(
         state,
         coef_=np.array(solution.coef, order="C"),

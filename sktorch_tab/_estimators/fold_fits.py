@@ -16,16 +16,16 @@ from .._solvers import fold_paths
 from . import exact
 from .linear import LinearState
 
-MAX_FOLDS_TOGETHER = 10
+MAX_FOLDS_TOGETHER = 10  # each has a weight for every row, so this bounds the memory
 
 
-class Fold(NamedTuple):
+class FoldRows(NamedTuple):
     train: Any
     test: Any
     metadata: dict[str, Any]  # for the scorer
 
 
-def check_fold(targets: Targets, train: Any, test: Any, to_scorer: dict[str, Any]) -> Fold:
+def check_fold(targets: Targets, train: Any, test: Any, to_scorer: dict[str, Any]) -> FoldRows:
     for rows, kind in ((train, "training"), (test, "test")):
         if not len(rows) or not len(targets.codes[rows]):
             raise ValueError(f"A fold has no {kind} rows: found 0 samples. Check the splits of cv.")
@@ -37,11 +37,15 @@ def check_fold(targets: Targets, train: Any, test: Any, to_scorer: dict[str, Any
         raise ValueError("All training rows of a fold have zero weight. Drop such rows first.")
     if not np.any(metadata.get("sample_weight", 1)):
         raise ValueError("All test rows of a fold have zero weight. Drop such rows first.")
-    return Fold(train, test, metadata)
+    return FoldRows(train, test, metadata)
 
 
 def fit_together(
-    model: Any, state: LinearState, rows: LocalRows, penalties: list[ElasticNet], folds: list[Fold]
+    model: Any,
+    state: LinearState,
+    rows: LocalRows,
+    penalties: list[ElasticNet],
+    folds: list[FoldRows],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Parameters (folds, penalties, logits, columns + 1), and iterations, or 0 for no fit yet."""
     n_logits, positions = loss_of(rows.targets).n_logits, np.arange(len(rows.targets.codes))
@@ -67,12 +71,15 @@ def fit_rest(
     state: LinearState,
     X: Matrix,
     targets: Targets,
-    fold: Fold,
+    fold: FoldRows,
     penalties: list[ElasticNet],
     path: np.ndarray,
     n_iter: np.ndarray,
 ) -> None:
-    """Fill in one fold's `path`. A start from another fold would have seen this one's test rows."""
+    """Fill in the fits that one fold's `path` lacks, and their `n_iter`.
+
+    None starts from another fold's fit, which has seen this fold's test rows.
+    """
     if n_iter.all():
         return
     rows = exact.local_rows(X[fold.train], targets.take(fold.train), model.device)

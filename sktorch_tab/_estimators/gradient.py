@@ -13,7 +13,7 @@ from .._data.memory import require_memory
 from .._data.modes import own_torch_modes
 from .._data.targets import encode_labels
 from .._modules.scaler import cells_left_out
-from .._training.callbacks import need_validation, schedule_lr
+from .._training.callbacks import has_lr_scheduler, need_validation
 from .._training.groups import train_in_groups
 from .._training.holdout import all_rows, hold_out
 from .._training.net import train
@@ -22,10 +22,14 @@ from .batch import Fit, FitInput, attempt
 from .samples import Samples
 from .state import State
 
+# A stream of small chunks would spend most of its time on importances. So they are computed only
+# after epochs 1, 2, 4, 8 and so on, and after each multiple of this.
+EXPLAIN_EVERY_EPOCHS = 16
+
 
 @dataclass
 class Prepared:
-    """What the input has shown, and the training that is laid out for it."""
+    """A fit that is ready to train: the state after reading the input, its data and its plan."""
 
     state: Any
     fold: Fold
@@ -51,16 +55,15 @@ class Trainable(Protocol):
     def _setting(self, prepared: Prepared) -> Setting: ...
 
     def _adopt(self, prepared: Prepared, outcome: Outcome, partial: bool, explain: bool) -> Any:
-        """The state with the trained weights; with `explain`, also what takes extra time."""
+        """The state with the trained weights; with `explain`, also with feature importances."""
 
 
 def train_one(model: Trainable, state: State, data: FitInput, partial: bool = False) -> Any:
     prepared = model._prepare(_seeded(model, state), data, partial, 1)
     prepared.fold.settings = [setting := model._setting(prepared)]
     [[outcome]] = train([prepared.fold], prepared.plan, model.callbacks)
-    # A stream of small chunks would spend most of its time on importances.
     n_epochs = len(prepared.fold.history) + 1
-    explain = not partial or n_epochs.bit_count() == 1 or n_epochs % 16 == 0
+    explain = not partial or n_epochs.bit_count() == 1 or n_epochs % EXPLAIN_EVERY_EPOCHS == 0
     return _finish(model, prepared, setting, outcome, partial, explain)
 
 
@@ -173,19 +176,17 @@ def plan_training(
     partial: bool,
     n_models: int,
 ) -> Plan:
-    """Choose the schedule and the device, and refuse what cannot fit."""
+    """Choose the schedule and the device, and refuse a model that would not fit in memory."""
     schedule = model.lr_schedule
     if schedule == "auto":
-        schedule = "constant" if partial or schedule_lr(model.callbacks) else "linear"
+        schedule = "constant" if partial or has_lr_scheduler(model.callbacks) else "linear"
     elif partial and schedule != "constant":
         raise ValueError(
             f"lr_schedule={schedule!r} needs to know when training ends, and partial_fit does "
             "not. Use lr_schedule='constant', or an LRScheduler callback."
         )
-    size, n_epochs = (
-        replace(size, row_cells=size.row_cells - cells_left_out(X)),
-        1 if partial else n_epochs,
-    )
+    size = replace(size, row_cells=size.row_cells - cells_left_out(X))
+    n_epochs = 1 if partial else n_epochs
     n_bytes = size.n_bytes(batches(batch_size, X.shape[0])[0])
     device = choose_device(model.device, X, size.flops(X.shape[0] * n_epochs) * n_models, n_bytes)
     require_memory(n_bytes, device, "Use smaller layers or batches, or fewer estimators.")
@@ -198,13 +199,16 @@ def plan_training(
 def make_fold(
     state: State, network: Any, splits: tuple[Split, Split | None], plan: Plan, partial: bool
 ) -> Fold:
-    optimizer = state._optimizer_
-    resumes = partial and optimizer is not None and optimizer["solver"] == plan.solver
-    history, is_resumed = state.history_ or [], state.n_iter_ is not None
     train, valid = splits
     if partial:
         train = replace(train, relative_weight=train.targets.relative_weight)
-    optimizer = optimizer if resumes else None
+    saved = state._optimizer_
+    keeps_optimizer = partial and saved is not None and saved["solver"] == plan.solver
     return Fold(
-        network, train, valid, optimizer_state=optimizer, history=history, is_resumed=is_resumed
+        network,
+        train,
+        valid,
+        optimizer_state=saved if keeps_optimizer else None,
+        history=state.history_ or [],
+        is_resumed=state.n_iter_ is not None,
     )

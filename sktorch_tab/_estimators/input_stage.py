@@ -19,22 +19,25 @@ from .raw_input import RawInputState
 from .samples import Samples
 
 S = TypeVar("S", bound=RawInputState)
-MAX_EMBEDDED_SPARSE_COLUMNS = 128
-# A scale that a chunk of so many rows shows to be so many times too large was a sentinel's.
+MAX_EMBEDDED_SPARSE_COLUMNS = 128  # the embedding makes a mostly-zero column dense
+# If a chunk has enough rows, and shows a column's scale to be SENTINEL_RATIO times too large,
+# then that scale was set by a sentinel such as -999.
 MIN_ROWS_TO_RESCALE, SENTINEL_RATIO = 20, 100
 
 
 class InputStage(NamedTuple):
+    """A scaler, with the state that records what it has seen."""
+
     state: Any
     scaler: Scaler
     earlier: dict[int, np.ndarray]  # the tallies that came before these rows
     n_continuous: int = 0  # the leading features, which an embedding may describe
 
 
-def first_stage(state: S, data: Samples, is_robust: bool, rates_all: bool = False) -> InputStage:
+def first_stage(state: S, data: Samples, is_robust: bool, always_rated: bool = False) -> InputStage:
     """Unless `is_robust`, the scaling is plain standardisation.
 
-    With `rates_all` every category gets target rates, which can describe levels that come later.
+    With `always_rated` every category gets target rates, which can describe later levels too.
     """
     summary = summarize_columns(data.X, data.targets, is_robust)
     is_numeric = ~np.isin(np.arange(data.X.shape[1]), data.coded)
@@ -46,7 +49,7 @@ def first_stage(state: S, data: Samples, is_robust: bool, rates_all: bool = Fals
     arrays = {name: values[numeric] for name, values in _scaling(summary, is_robust).items()}
     arrays |= {"numeric": numeric, "flagged": np.flatnonzero(summary.has_missing)}
     state = replace(state, _unscaled_=numeric[summary.scale[numeric] == 0])
-    stage = _with_categories(state, data, is_robust, arrays, {}, rates_all)
+    stage = _with_categories(state, data, is_robust, arrays, {}, always_rated)
     return stage._replace(n_continuous=int(continuous.sum()))
 
 
@@ -67,8 +70,8 @@ def next_stage(state: S, data: Samples, scaler: Scaler, n_embedded: int) -> Inpu
     if scaler.soft_clip and data.X.shape[0] >= MIN_ROWS_TO_RESCALE:
         is_unscaled[_scaled_by_sentinels(arrays, data, n_embedded)] = True
     n_missing, n_nonzero = _count_cells(data.X)
-    if len(shown := columns[is_unscaled & (n_nonzero > n_missing)]):
-        is_unscaled[shown] = ~_rescale(arrays, data, shown, scaler.soft_clip)
+    if len(with_values := columns[is_unscaled & (n_nonzero > n_missing)]):
+        is_unscaled[with_values] = ~_rescale(arrays, data, with_values, scaler.soft_clip)
     is_empty = is_unscaled & (n_missing == data.X.shape[0])
     missing = np.setdiff1d(columns[(n_missing > 0) & ~is_empty], arrays["flagged"])
     arrays["flagged"] = np.append(arrays["flagged"], missing)
@@ -93,15 +96,14 @@ def _scaled_by_sentinels(
     if not len(columns):
         return columns
     summary = summarize_columns(data.X[:, columns], data.targets, robust=True)
-    return columns[
-        summary.continuous & (SENTINEL_RATIO * summary.scale < arrays["scale"][suspects])
-    ]
+    is_too_large = arrays["scale"][suspects] > SENTINEL_RATIO * summary.scale
+    return columns[summary.continuous & is_too_large]
 
 
 def _rescale(
     arrays: dict[str, np.ndarray], data: Samples, columns: np.ndarray, is_robust: bool
 ) -> np.ndarray:
-    """Scale `columns` that had one value so far by these rows, and tell which of them vary."""
+    """Update `arrays` for `columns` that were constant so far. Return which of them now vary."""
     summary = summarize_columns(data.X[:, columns], data.targets, is_robust)
     positions = np.empty(data.X.shape[1], int)
     positions[arrays["numeric"]] = np.arange(len(arrays["numeric"]))
@@ -120,14 +122,13 @@ def _rescale(
 
 
 def _count_cells(X: Matrix) -> np.ndarray:
-    """Each column's number of NaN, and of cells that are not zero, which those are among."""
+    """Each column's number of NaN, and its number of non-zero cells, including NaN."""
     if sp.issparse(X):
         masks = np.isnan(X.data), X.data != 0
         return np.array([np.bincount(X.indices[mask], minlength=X.shape[1]) for mask in masks])
     blocks = (to_numpy(X[rows]) for rows in row_slices(X))
-    return reduce(
-        np.add, (np.array([np.isnan(each).sum(0), (each != 0).sum(0)]) for each in blocks)
-    )
+    counts = (np.array([np.isnan(each).sum(0), (each != 0).sum(0)]) for each in blocks)
+    return reduce(np.add, counts)
 
 
 def _with_categories(
@@ -136,10 +137,11 @@ def _with_categories(
     is_robust: bool,
     arrays: dict[str, np.ndarray],
     earlier: dict[int, np.ndarray],
-    rates_all: bool = False,
+    always_rated: bool = False,
 ) -> InputStage:
+    """Add these rows to the `earlier` tallies, and complete the scaler's numeric `arrays`."""
     categories = categories_of(state._encoding_)
-    wanted = [column for column, each in categories.items() if rates_all or each.needs_rates]
+    wanted = [column for column, each in categories.items() if always_rated or each.needs_rates]
     rated = [*earlier, *(column for column in wanted if column not in earlier)]
     before, tallies = {}, {}
     for column in rated:

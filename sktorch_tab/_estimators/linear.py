@@ -52,7 +52,7 @@ class LinearState(State):
     feature_std_: Any = None
     _feature_mean_: Any = None
     _total_weight_: Any = None
-    _fit_weight_: float | None = None  # the part of that which `fit` saw, before `partial_fit`
+    _fit_weight_: float | None = None  # the part of the total that `fit` saw before `partial_fit`
 
     @property
     def coefficients(self) -> tuple[np.ndarray, np.ndarray] | None:

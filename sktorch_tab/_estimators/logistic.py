@@ -16,7 +16,7 @@ from . import exact, logistic_training
 from .batch import Fit, FitInput, Sharing
 from .gradient import Prepared, train_many, train_on_chunk, train_one
 from .linear import EXACT_SOLVERS, LINEAR_RULES, LinearClassifier, LinearState
-from .logistic_training import DEFAULT_LR
+from .logistic_training import DEFAULT_LR, DEFAULT_MAX_ITER
 from .nested import CallbackParametersMixin
 from .parameters import NONE, PLACEHOLDER, POSITIVE, Rule, check_parameters, given, number, one_of
 from .penalties import read_strength
@@ -25,6 +25,7 @@ from .routing import route_to_callbacks
 from .validation import has_validation
 
 GRADIENT_DEFAULTS = {"momentum": 0.9, "batch_size": "auto", "lr_schedule": "auto"}
+DEFAULT_TOL = 1e-4
 PENALTY_PARAMETERS = frozenset({"C", "alpha", "weight_decay", "l1_ratio"})
 
 
@@ -143,13 +144,13 @@ class LogisticRegression(CallbackSupportMixin, CallbackParametersMixin, LinearCl
         alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
-        tol: float = 1e-4,
+        tol: float = DEFAULT_TOL,
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
         class_weight: dict[Any, float] | str | None = None,
         random_state: Any = None,
         solver: str = "auto",
-        max_iter: int = 100,
+        max_iter: int = DEFAULT_MAX_ITER,
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -236,7 +237,7 @@ class LogisticRegression(CallbackSupportMixin, CallbackParametersMixin, LinearCl
         classes : array-like, default=None
             Every label of the whole data. Required on the first call.
         sample_weight : array-like of shape (n_samples,), default=None
-            Weights of the rows.
+            Weights of the rows, in the same unit in every chunk.
 
         Returns
         -------
@@ -318,7 +319,7 @@ class LogisticRegression(CallbackSupportMixin, CallbackParametersMixin, LinearCl
             return Sharing(PENALTY_PARAMETERS | {"lr", "momentum"}, spans_folds=True)
         # A fit that is cut short, or may have no optimum, depends on where it starts.
         has_optimum = 0 < strength < np.inf and not exempts_a_column(self.penalty_factor)
-        converges = has_optimum and self.max_iter >= 100 and self.tol <= 1e-4
+        converges = has_optimum and self.max_iter >= DEFAULT_MAX_ITER and self.tol <= DEFAULT_TOL
         return Sharing(PENALTY_PARAMETERS, spans_folds=False) if converges else None
 
     def _fit_many(

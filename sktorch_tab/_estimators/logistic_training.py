@@ -11,7 +11,7 @@ from .._data.moments import column_moments
 from .._data.rows import LocalRows
 from .._modules.linear import LinearNetwork
 from .._problem.loss import base_rates, loss_of
-from .._training.callbacks import stop_training
+from .._training.callbacks import has_early_stopping
 from .._training.linear import batch_size, linear_setting, settled
 from .._training.plan import Footprint, Outcome, Setting
 from . import exact
@@ -25,8 +25,8 @@ from .validation import read_validation
 DEFAULT_LR = {"adam": 0.03, "sgd": 0.05}
 # What skorch holds out, for callbacks that watch validation scores.
 VALIDATION_FRACTION = 0.2
-# Training that is left to choose its own rate, for at least the default epochs, gets this close.
-DEFAULT_EPOCHS, DEFAULT_GAP = 100, 0.01
+# A fit with no lr, no callbacks and at least the default epochs ends within this relative gap.
+DEFAULT_MAX_ITER, DEFAULT_GAP = 100, 0.01
 
 
 @dataclass
@@ -54,16 +54,18 @@ def prepare(
     plan = plan_training(model, state, X, size, solver, batch, model.max_iter, partial, n_models)
 
     moments = column_moments(rows, state.names)
-    single = model._keeps_float32(rows, moments)
+    keeps_float32 = model._keeps_float32(rows, moments)
     # One chunk does not show that float32 would do for the rows before it.
-    single &= not (partial and state.coef_ is not None and state.coef_.dtype != np.float32)
+    keeps_float32 &= not (partial and state.coef_ is not None and state.coef_.dtype != np.float32)
     follows_fit = partial and state._optimizer_ is None and state._total_weight_ is not None
-    fit_weight = state._total_weight_ if follows_fit else state._fit_weight_ if partial else None
+    fit_weight = None
+    if partial:
+        fit_weight = state._total_weight_ if follows_fit else state._fit_weight_
     state = replace(state.with_moments(moments, rows, merge=partial), _fit_weight_=fit_weight)
 
     center, scale = state.moments.standardization(model.fit_intercept)
     coef, intercept = state.coefficients or (np.zeros((n_logits, X.shape[1])), base_rates(targets))
-    # The start is within the bounds, and the intercept makes up for that on the mean row.
+    # Clip the start to the bounds, and move the intercept so that the mean row keeps its logits.
     terms = read_column_terms(model, state)
     within = coef.clip(terms.low, terms.high)
     intercept = intercept - ((within - coef) * state.moments.mean).sum(1)
@@ -73,8 +75,8 @@ def prepare(
     splits = split_rows(model, samples, valid, plan, 1, VALIDATION_FRACTION)
     fold = make_fold(state, network, splits, plan, partial)
     fold = settled(fold, plan) if follows_fit else fold
-    plan = replace(plan, tol=0.0 if stop_training(model.callbacks) else model.tol)
-    return PreparedLinear(state, fold, plan, np.float32 if single else float)
+    plan = replace(plan, tol=0.0 if has_early_stopping(model.callbacks) else model.tol)
+    return PreparedLinear(state, fold, plan, np.float32 if keeps_float32 else float)
 
 
 def setting(model: Any, prepared: Any) -> Setting:
@@ -96,13 +98,12 @@ def adopt(model: Any, prepared: Any, outcome: Outcome, partial: bool) -> LinearS
     coef, intercept = prepared.fold.network.to_user(outcome.module.flat_weights()[0].numpy())
     # Training keeps to the bounds only as closely as float32 can.
     coefficients = coef.clip(penalty.low, penalty.high), intercept
-    if partial or model.lr or model.callbacks or model.max_iter < DEFAULT_EPOCHS:
+    if partial or model.lr or model.callbacks or model.max_iter < DEFAULT_MAX_ITER:
         coef, intercept = (part.astype(prepared.dtype) for part in coefficients)
         state = replace(state, coef_=coef, intercept_=intercept)
     else:
         # No fixed rate suits all data, so the exact solver checks the result and takes it further.
         rows = exact.local_rows(train.X, train.targets, prepared.plan.device)
-        penalties = [penalty]
-        [state] = exact.solve(model, state, rows, penalties, coefficients, goal=DEFAULT_GAP)
+        [state] = exact.solve(model, state, rows, [penalty], coefficients, goal=DEFAULT_GAP)
     n_iter = np.array([len(outcome.history)], np.int32)
     return replace(state, n_iter_=n_iter, dual_gap_=None, solver_=prepared.plan.solver)

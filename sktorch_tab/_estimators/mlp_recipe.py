@@ -1,4 +1,4 @@
-"""The MLP's defaults that depend on the data."""
+"""The MLP's defaults that depend on the data. The numbers are empirical choices."""
 
 import numpy as np
 import torch
@@ -13,19 +13,22 @@ from .samples import Samples
 
 # Decoupled decay is on another scale than an L2 penalty.
 WEIGHT_DECAY = {"whitened": 0.02, "adamw": 0.05, "adam": 1e-4, "sgd": 1e-4}
-VALIDATION_ROWS = 100
+VALIDATION_ROWS = 100  # small data holds out a larger share, to come near this many
+# For each embedded column: its ramps, the functions that mix them, and the share of steep ramps.
 N_RAMPS, N_FUNCTIONS, STEEP_SHARE = 24, 2, 1 / 3
 # Beyond so many columns, each gets fewer ramps and functions.
 FULLY_EMBEDDED_COLUMNS, MIN_RAMPS = 100, 6
-# The decay's middle value is 1 at so many rows, and the members span this ratio.
+# The middle member's embedding decay is EMBEDDING_DECAY_ROWS / rows, times the weight decay.
+# The members' decays span a factor of EMBEDDING_DECAY_SPREAD.
 EMBEDDING_DECAY_ROWS, EMBEDDING_DECAY_SPREAD = 40_000, 30.0
 TARGET_STEPS, MAX_EPOCHS = 1800, 100
-# Large data gets the most of these epochs that stays within so many rows.
+# However few epochs TARGET_STEPS would take, training sees LARGE_DATA_ROWS rows in all, as far as
+# the range LARGE_DATA_EPOCHS allows.
 LARGE_DATA_EPOCHS, LARGE_DATA_ROWS = (6, 14), 5_000_000
 
 
 def batch_size(n_rows: int) -> int:
-    """Small batches generalise better; many rows make up for larger, quicker ones."""
+    """Small batches generalise better, but with many rows larger ones do as well, and quicker."""
     return 2 ** int(np.clip(np.round(np.log2(n_rows / 40)), 7, 10))
 
 
@@ -48,7 +51,7 @@ def variety(network: Network, n_rows: float) -> Variety:
     """No one amount of smoothing suits all data, so each member gets its own.
 
     Few rows cannot pin down a curve, so the embedding's decay falls as they grow. The steep ramps
-    have passed a test already, and need none.
+    have passed a chi-squared test already, so they get no extra decay.
     """
     n_members, n_ramps = network.n_members, (network.layout.embedding or [0, 0])[1]
     positions = (np.arange(n_members) + 0.5) / n_members - 0.5
@@ -87,7 +90,7 @@ def initialize(
     features = network.scaler.features(data.X[rows], torch.float32)
     columns = to_numpy(features[:, : embedding.n_columns]).T.astype(np.float32)
     # Each member finds its thresholds on its own training rows, so its holdout stays unseen.
-    counts = np.array([np.isin(rows, each) for each in train]) * data.evidence[rows]
+    counts = np.array([np.isin(rows, each) for each in train]) * data.effective_weights[rows]
     n_ramps = embedding.weight.shape[3]
     n_steep = _n_steep(n_ramps)
     ends = [

@@ -63,7 +63,7 @@ def prepare(
     splits = cross_fitted(train, data, stage.earlier), held_out
     fold = make_fold(state, network, splits, plan, partial)
     if plan.solver == "whitened":
-        fold.variety = recipe.variety(network, data.evidence.sum())
+        fold.variety = recipe.variety(network, data.effective_weights.sum())
     return Prepared(with_row_counts(state, data, partial, solver == "whitened"), fold, plan)
 
 
@@ -85,7 +85,7 @@ def _require_same_shape(model: Any, network: Network, widths: list[int]) -> None
 
 
 def setting(model: Any, prepared: Prepared) -> Setting:
-    # The share is squared, because Adam's steps are also far larger than the fit's whitened ones.
+    # Chunks take Adam's steps, far larger than the fit's whitened ones, so their share is squared.
     share = prepared.state.chunk_share**2
     setting = decayed_setting(model, prepared.plan.solver, model.momentum, share)
     return replace(setting, dropout=model.dropout)

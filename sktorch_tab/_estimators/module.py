@@ -51,7 +51,7 @@ class ModuleClassifier(NetworkClassifier):
     momentum : float, default=None
         SGD's momentum, or Adam's first beta. None is 0.9, or the default of `optimizer`.
     n_iter_no_change : int, default=10
-        Early stopping waits for so many epochs.
+        Early stopping waits for this many epochs without improvement.
     passthrough_features : list of str, int or bool, default=None
         Names, positions or a mask of numeric columns that the module gets as they are, such as
         codes for an ``nn.Embedding``.
@@ -176,9 +176,9 @@ class ModuleClassifier(NetworkClassifier):
         -------
         self
         """
-        if skorchs := [key for key in params if key.startswith(("optimizer__", "criterion__"))]:
+        if refused := [key for key in params if key.startswith(("optimizer__", "criterion__"))]:
             raise ValueError(
-                f"{skorchs[0]} is not a parameter. Set lr, weight_decay or momentum, or give a "
+                f"{refused[0]} is not a parameter. Set lr, weight_decay or momentum, or give a "
                 "functools.partial of the optimizer, or an instance of the criterion."
             )
         nested = [key for key in params if key.startswith("module__")]

@@ -15,7 +15,7 @@ from .samples import Samples
 
 
 def passthrough_columns(model: Any, state: Any, X: Matrix) -> np.ndarray:
-    """Their positions in X. No number can stand for a gap in them, since each may be a code."""
+    """Their positions in X. Missing values are refused, since any stand-in might be a real code."""
     sources = sources_of(state._encoding_, state.n_features_in_)
     columns = np.flatnonzero(column_mask(model, "passthrough_features", state)[sources])
     for column in columns.tolist():
@@ -31,7 +31,7 @@ def module_stage(model: Any, state: Any, data: Samples, is_stream: bool) -> Inpu
     raw = passthrough_columns(model, state, data.X)
     if state._scaler_ is not None:
         return _at_the_same_width(state, data, state._scaler_)
-    stage = first_stage(state, data, is_robust=False, rates_all=is_stream)
+    stage = first_stage(state, data, is_robust=False, always_rated=is_stream)
     if not len(raw):
         return stage
     if len(coded := np.intersect1d(raw, data.coded)):
@@ -47,10 +47,11 @@ def module_stage(model: Any, state: Any, data: Samples, is_stream: bool) -> Inpu
 
 
 def _at_the_same_width(state: Any, data: Samples, scaler: Scaler) -> InputStage:
-    """Later rows update scales and rates, but bring no flag and no slot."""
+    """Later rows update scales and rates, but add no missing-value flag and no one-hot slot."""
     stage = next_stage(state, data, scaler, 0)
     old, new = scaler.arrays(), stage.scaler.arrays()
-    if len(changed := np.r_[tuple(np.setxor1d(old[k], new[k]) for k in ("numeric", "coded"))]):
+    changed = np.concatenate([np.setxor1d(old[name], new[name]) for name in ("numeric", "coded")])
+    if len(changed):
         raise ValueError(
             f"Column {_name(state, changed[0])} was empty when the module was built, and now holds "
             "text or dates, for which the module has no input. Start with rows that have some."

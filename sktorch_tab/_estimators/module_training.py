@@ -33,18 +33,18 @@ from .samples import Samples
 from .validation import read_validation
 
 DEFAULT_MOMENTUM = 0.9
-# At the default rate a bias gets so far in good time.
-NEAR_LOGITS = 1.5
+# How far a bias can move early in training at the default rate, in logits. An empirical value.
+BIAS_REACH = 1.5
 
 
 @dataclass(frozen=True)
 class ModuleState(NetworkState):
     _scaler_: Scaler | None = None
     _output_: Output | None = None
-    # What builds `module_` again, as long as that still has the printed form that it had then.
+    # The recipe builds `module_` again. It is valid while repr(module_) still equals `_printed_`.
     _recipe_: Recipe | None = None
     _printed_: str | None = None
-    _asked_for_: str | None = None  # what training must not change while it continues
+    _asked_for_: str | None = None  # the parameters that continued training must not change
     _trained_: list[str] | None = None  # the parameters that the optimizer's state is for
 
     @property
@@ -60,11 +60,10 @@ def prepare(
     valid = read_validation(model, state, given, data)
     stage = module_stage(model, state, data, partial)
     state = replace(stage.state, _scaler_=stage.scaler)
-    state, network, user = (
-        _continued(model, state, data) if state.module_ is not None else _new(model, state, data)
-    )
+    start = _new if state.module_ is None else _continued
+    state, network, user = start(model, state, data)
 
-    # A callback may thaw any parameter.
+    # A callback may unfreeze any parameter.
     named = network.module.named_parameters()
     trained = [
         n for n, p in named if p.requires_grad or (model.callbacks and p.is_floating_point())
@@ -77,9 +76,8 @@ def prepare(
     # The module's batches are dense, whatever X is.
     size = Footprint(1, network.n_parameters, network.row_cells + cells_left_out(data.X))
     plan, train, held = plan_and_split(model, state, (data, valid), size, solver, partial, n_models)
-    fold = make_fold(
-        state, network, (cross_fitted(train, data, stage.earlier), held), plan, partial
-    )
+    splits = cross_fitted(train, data, stage.earlier), held
+    fold = make_fold(state, network, splits, plan, partial)
     fold.user = replace(user, criterion=model.criterion, make_optimizer=make_optimizer)
     is_protected = model.solver == "auto" and not make_optimizer
     return Prepared(with_row_counts(state, data, partial, is_protected), fold, plan)
@@ -100,7 +98,7 @@ def _example_rows(data: Samples) -> np.ndarray:
 
 
 def _asked_for(model: Any) -> str:
-    """In print, which unlike the objects themselves compares equal after a pickle."""
+    """The parameters that define the module, as text, which still compares equal after a pickle."""
     columns, params = model.passthrough_features, sorted((model.module_params or {}).items())
     module = getattr(model.module, "__qualname__", model.module)
     printed = repr([module, params, model.output, None if columns is None else list(columns)])
@@ -155,10 +153,10 @@ def _bias_factors(fold: Fold) -> Any:
     sizes = [parameter.numel() for parameter in network.parameters()]
     names = zip(network.trained, sizes)
     is_bias = [name.endswith("bias") and size == network.loss.n_logits for name, size in names]
-    if distance <= NEAR_LOGITS or not any(is_bias):
+    if distance <= BIAS_REACH or not any(is_bias):
         return 1.0
     factors = np.ones(len(sizes))
-    factors[np.flatnonzero(is_bias)[-1]] = (distance / NEAR_LOGITS) ** 2
+    factors[np.flatnonzero(is_bias)[-1]] = (distance / BIAS_REACH) ** 2
     return np.repeat(factors, sizes)
 
 

@@ -75,7 +75,8 @@ class NetworkClassifier(CallbackParametersMixin, Classifier):
 
         A column takes its scale from the first chunk in which it varies. The MLP takes new levels,
         missing values and the contents of an empty column from any chunk. After a `fit` under
-        ``solver='auto'``, the rate follows the share that the chunks have of all rows seen.
+        ``solver='auto'``, the rate follows the share that the chunks have of all rows seen, unless
+        the MLP has ``embedding=None`` or the module has an `optimizer`.
 
         Parameters
         ----------

@@ -1,4 +1,4 @@
-"""How the parameters that both networks have become a plan, and a result becomes attributes."""
+"""What the MLP and a user's module share in planning their training and keeping its result."""
 
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from .._columns.numbers import Number
 from .._modules.sensitivity import column_effects
 from .._problem.loss import loss_of
 from .._problem.penalty import Penalty
-from .._training.callbacks import stop_training
+from .._training.callbacks import has_early_stopping
 from .._training.plan import Fold, Footprint, Plan, Setting, Split
 from . import mlp_recipe as recipe
 from .gradient import plan_training, split_rows
@@ -26,13 +26,13 @@ class NetworkState(RawInputState):
     module_: Any = None
     feature_importances_: np.ndarray | None = None
     feature_directions_: np.ndarray | None = None
-    # After a fit that small chunks must not undo, its weighted rows, and those of the chunks since.
+    # For `chunk_share`: the total weight of the rows of `fit`, and that of the chunks since.
     _n_fit_rows_: float | None = None
     _n_chunk_rows_: float | None = None
 
     @property
     def chunk_share(self) -> float:
-        """Steps at the full rate would undo a fit, so chunks go by their share of all rows seen."""
+        """The chunks' share of all rows seen. It scales their steps, which would undo a fit."""
         n_rows = self._n_chunk_rows_
         return n_rows / (n_rows + (self._n_fit_rows_ or 0)) if n_rows else 1.0
 
@@ -57,7 +57,7 @@ def plan_and_split(
     stops_early = model.early_stopping
     if stops_early == "auto":
         can_validate = valid is not None or recipe.can_hold_out(data, fraction)
-        stops_early = can_validate and not partial and not stop_training(model.callbacks)
+        stops_early = can_validate and not partial and not has_early_stopping(model.callbacks)
     batch = recipe.batch_size(n_rows) if model.batch_size == "auto" else model.batch_size
     n_epochs = recipe.n_epochs(n_rows) if model.max_iter == "auto" else int(model.max_iter)
     plan = plan_training(model, state, data.X, size, solver, batch, n_epochs, partial, n_models)
@@ -66,7 +66,7 @@ def plan_and_split(
 
 
 def with_row_counts(state: S, data: Samples, partial: bool, is_protected: bool) -> S:
-    """`is_protected` says whether later chunks go by their share after this fit."""
+    """Count these rows. After a fit that `is_protected`, `chunk_share` scales the later steps."""
     n_rows = data.targets.own_weights.total
     if partial:
         return replace(state, _n_chunk_rows_=(state._n_chunk_rows_ or 0) + n_rows)
@@ -85,7 +85,7 @@ def with_importances(state: S, network: Any, fold: Fold, n_epochs: int) -> S:
     train, sources = fold.train, sources_of(state._encoding_, state.n_features_in_)
     budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))
     importance, directions = column_effects(network, train.X, train.targets, sources, budget)
-    # A larger postcode is not more of anything.
+    # Numbers that are codes, such as postcodes, have no order and so no direction.
     numbers = [reader for reader in state._encoding_ or () if isinstance(reader, Number)]
     directions[:, [reader.source for reader in numbers if reader.max_unread]] = np.nan
     directions = directions[-loss_of(train.targets).n_logits :]  # of two classes, the second's

@@ -11,7 +11,7 @@ import sklearn
 from .._training.callbacks import are_callbacks
 from .._training.optimizer import SCHEDULES
 
-# A change of import keeps the meaning that the installed scikit-learn gives a script.
+# Where scikit-learn's versions differ, we follow the installed one, so a script keeps its meaning.
 IS_SCIKIT_LEARN_1_9 = sklearn.__version__.startswith("1.9.")
 
 
@@ -74,6 +74,7 @@ SHARED_RULES = {
 
 
 def given(value: Any, default: Any) -> Any:
+    """A parameter's value, or `default` if it holds one of scikit-learn's placeholders."""
     return default if PLACEHOLDER.accepts(value) else value
 
 

@@ -1,4 +1,4 @@
-"""From the parameters that scikit-learn's versions and we have for a penalty, to its strength."""
+"""A penalty's strength and L1 share, from C, alpha, weight_decay, penalty and l1_ratio."""
 
 import warnings
 from typing import Any

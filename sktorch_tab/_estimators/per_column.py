@@ -19,7 +19,7 @@ def read_column_terms(model: Any, state: State) -> ElasticNet:
         terms = terms._replace(factor=_read_factors(model.penalty_factor, state))
     if model.coef_bounds is not None:
         low, high = _read_bounds(model.coef_bounds, state)
-        # The penalty on an offset is a constant, which would only loosen a relative gap.
+        # The penalty on a fixed coefficient is a constant, which would only loosen a relative gap.
         terms = terms._replace(factor=terms.factor * (low < high), low=low, high=high)
     return terms
 
@@ -59,7 +59,7 @@ def _read_bounds(given: Any, state: State) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_table(parameter: str, given: Any, neutral: np.ndarray, state: State) -> np.ndarray:
-    """A row like `neutral` for each column. That fills in for None, and for columns not given."""
+    """An entry for each column of X. `neutral` stands in for None, and for columns not given."""
     shape = (state.n_features_in_, *neutral.shape)
     if isinstance(given, Mapping):
         entries = list(given.items())

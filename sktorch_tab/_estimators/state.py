@@ -23,7 +23,7 @@ class State:
     device_: str | None = None
     n_iter_: Any = None
     history_: list[dict[str, Any]] | None = None
-    # Drawn once per model, so that continued training keeps its streams and its holdout.
+    # Drawn once per model, so that continued training keeps its random numbers and its holdout.
     _seed_: int | None = None
     _optimizer_: dict[str, Any] | None = None  # between calls of partial_fit
     _weights_seen_: tuple[Any, ...] | None = None  # a WeightSummary, to weigh later chunks against

@@ -90,7 +90,7 @@ def unwrap(model: Any) -> Unwrapped:
             )
     model._require_fitted()
     parts.classifier = model
-    # The outermost one has the last word on the labels.
+    # The outermost threshold decides the labels.
     parts.threshold = _threshold(thresholds[0], model.classes_) if thresholds else None
     return parts
 

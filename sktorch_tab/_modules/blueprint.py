@@ -18,7 +18,7 @@ from .._data.memory import is_out_of_memory
 from .arrays import as_arrays
 from .seeding import seeded_libraries
 
-_TORCHS_OWN = frozenset(vars(nn.Module()))
+_TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 class Recipe(NamedTuple):
@@ -76,7 +76,8 @@ def blueprint_of(
         ) from error
     recipe = Recipe(source, arguments | params, seed)
     built = [recipe.build(), recipe.build()]
-    # A factory may hand out layers that exist already, or draw from a generator of its own.
+    # A factory that hands out existing layers, or draws from a generator of its own, does not
+    # repeat itself. Then the first module is copied instead.
     return Blueprint(built, recipe if _are_twins(*built) else None)
 
 
@@ -109,7 +110,7 @@ def plain_data(module: nn.Module) -> dict[tuple[str, str], Any]:
         (path, name): value
         for path, part in module.named_modules()
         for name, value in vars(part).items()
-        if name not in _TORCHS_OWN and _is_data(value)
+        if name not in _TORCH_ATTRIBUTES and _is_data(value)
     }
 
 

@@ -18,7 +18,7 @@ from .._data.device import to_tensor
 aten = torch.ops.aten
 # In scaled units. A narrower ramp would turn float32 rounding into a signal.
 MIN_RAMP_WIDTH = 1e-4
-GATE_SPEED = 3.0
+GATE_SPEED = 3.0  # an input's factor is 1 + GATE_SPEED * gate; the value is empirical
 
 
 class Activation(NamedTuple):
@@ -55,9 +55,8 @@ class SparseBatch(NamedTuple):
             for array, values in zip(packed, (entries.row, entries.col, entries.data)):
                 array[source, 0, : batch.nnz] = values
         rows, columns = (to_tensor(array, like.device) for array in packed[:2])
-        return cls(
-            rows, columns, to_tensor(packed[2], like.device, like.dtype), batches[0].shape[0]
-        )
+        stored = to_tensor(packed[2], like.device, like.dtype)
+        return cls(rows, columns, stored, batches[0].shape[0])
 
     def first_columns(self, n_columns: int) -> Tensor:
         """As dense values (S, columns, rows)."""
@@ -192,9 +191,8 @@ class PiecewiseLinearEmbedding(Layer):
         weight = self.weight
         is_sparse = isinstance(x, SparseBatch)
         values = x.first_columns(self.n_columns) if is_sparse else x[:, : self.n_columns]
-        ramps = torch.addcmul(self.offset, self.slope, values[:, :, None].contiguous()).clamp_(
-            -1, 1
-        )
+        ramps = torch.addcmul(self.offset, self.slope, values[:, :, None].contiguous())
+        ramps.clamp_(-1, 1)
         if (n_sharing := len(weight) // len(ramps)) > 1:
             ramps = ramps.repeat_interleave(n_sharing, dim=0)
             x = x if is_sparse else x.repeat_interleave(n_sharing, dim=0)

@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     is_multilabel: bool = False
 
     def shapes(self, n_features: int) -> dict[str, tuple[int, ...]]:
-        """Of one member's parameters, by name and in their order in the buffer."""
+        """The shapes of one member's parameters, by name and in their order in the buffer."""
         n_columns, n_ramps, n_functions = self.embedding or (0, 0, 0)
         shapes: dict[str, tuple[int, ...]] = {}
         if self.embedding:
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 
 def views(flat: Tensor, shapes: Iterable[Sequence[int]]) -> list[Tensor]:
-    """Views of (M, P) in some shapes, each of which holds the values of all M members."""
+    """Split (M, P) along P into views of the given shapes. Each view spans all M members."""
     shapes = list(shapes)
     pieces = flat.split_with_sizes([math.prod(shape) // len(flat) for shape in shapes], dim=1)
     return [piece.view(shape) for piece, shape in zip(pieces, shapes)]

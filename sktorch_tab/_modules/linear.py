@@ -14,6 +14,8 @@ from .layout import Layout
 from .network import Network
 from .scaler import Scaler
 
+TENSOR_BLOCK_CELLS = 2**25  # bounds the copy that a change of type or device makes
+
 
 def linear_logits(X: Matrix, coef: Any, intercept: Any, names: list[str] | None) -> np.ndarray:
     """X @ coef.T + intercept, with no whole copy of X, and an error unless all is finite."""
@@ -23,7 +25,8 @@ def linear_logits(X: Matrix, coef: Any, intercept: Any, names: list[str] | None)
         # Coefficients are float32 only where that is precise enough.
         dtype = widest_float(X.device) if coef.dtype == np.float32 else torch.float64
         device = X.device if dtype == torch.float32 else float64_device(X.device)
-        weight, blocks = to_tensor(coef, device, dtype).T, row_slices(X, len(coef), 2**25)
+        weight = to_tensor(coef, device, dtype).T
+        blocks = row_slices(X, len(coef), TENSOR_BLOCK_CELLS)
         parts = (to_tensor(X[rows], device, dtype) @ weight for rows in blocks)
         logits = np.concatenate([to_numpy(part) for part in parts], dtype=np.float64)
     elif X.dtype == coef.dtype and (sp.issparse(X) or X.flags.forc):
@@ -52,7 +55,8 @@ class LinearModule(torch.nn.Linear):
 class LinearNetwork(Network):
     """Its `state_dict` is that of a `torch.nn.Linear` on the unscaled input."""
 
-    # What float32 could not hold of the loaded weights. Columns that nearly cancel depend on it.
+    # The error of rounding the loaded weights to float32. `to_user` adds it back, since the
+    # coefficients of nearly collinear columns need those digits.
     remainder: Any = 0.0
 
     @classmethod

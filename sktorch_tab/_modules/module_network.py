@@ -27,11 +27,14 @@ class Output(NamedTuple):
 
 @dataclass
 class ModuleNetwork:
-    """Two values for two classes stay two logits, which spares autograd their difference."""
+    """A module that gives two values for two classes trains on both, under the multinomial loss.
+
+    That spares autograd their difference, which only `as_estimators` takes.
+    """
 
     scaler: Scaler
     module: nn.Module
-    of_labels: Loss  # the estimator's
+    estimator_loss: Loss
     output: Output
     trained: Sequence[str] = ()  # the parameters that are on the member axis
 
@@ -40,8 +43,8 @@ class ModuleNetwork:
 
     @cached_property
     def loss(self) -> Loss:
-        is_pair = self.of_labels.n_logits == 1 and tuple(self.output.shape) == (2,)
-        return MultinomialLoss(2) if is_pair else self.of_labels
+        is_pair = self.estimator_loss.n_logits == 1 and tuple(self.output.shape) == (2,)
+        return MultinomialLoss(2) if is_pair else self.estimator_loss
 
     @cached_property
     def n_parameters(self) -> int:
@@ -87,8 +90,8 @@ class ModuleNetwork:
             return self.logits_of(self.shaped(self.module(features.to(device)), len(features)))
 
     def as_estimators(self, logits: Tensor) -> Tensor:
-        """With one logit for two classes."""
-        return logits if self.loss is self.of_labels else logits[:, 1:] - logits[:, :1]
+        """The logits as the estimator gives them, with one for two classes."""
+        return logits if self.loss is self.estimator_loss else logits[:, 1:] - logits[:, :1]
 
     def logits(self, X: Matrix) -> Tensor:
         return self.evaluate(self.scaler.dense_features(X))

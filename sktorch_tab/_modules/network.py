@@ -45,13 +45,11 @@ class Network(nn.Module):
 
     @classmethod
     def of_zeros(cls, scaler: Scaler, layout: Layout, n_members: int) -> Self:
-        flat = torch.from_numpy(
-            np.zeros((n_members, layout.n_parameters(scaler.width)), np.float32)
-        )
+        shape = (n_members, layout.n_parameters(scaler.width))
+        flat = torch.from_numpy(np.zeros(shape, np.float32))
         n_columns, n_ramps, _ = layout.embedding or (0, 0, 0)
-        return cls(
-            scaler, layout, flat, flat.new_zeros(2, n_members, n_columns, n_ramps, 1).unbind()
-        )
+        ramps = flat.new_zeros(2, n_members, n_columns, n_ramps, 1).unbind()
+        return cls(scaler, layout, flat, ramps)
 
     @property
     def n_members(self) -> int:

@@ -25,8 +25,9 @@ from .module_network import ModuleNetwork
 from .network import Network
 from .scaler import stays_sparse
 
-# From so many rows, a faster form of the network repays its making.
+# From this many rows, building a BulkNetwork saves more time than it takes.
 MANY_ROWS = 8192
+KNOTS_AT_ONCE = 32  # bounds the memory of building an EmbeddingTable
 
 
 def predict_logits(network: Network, X: Matrix, fitted_on: str) -> np.ndarray:
@@ -102,7 +103,7 @@ class BulkNetwork:
 
 
 class EmbeddingTable:
-    """All members' functions at the ends of all their ramps, between which they are straight."""
+    """The members' functions at the ends of all their ramps, for exact linear interpolation."""
 
     def __init__(self, embedding: PiecewiseLinearEmbedding) -> None:
         slope, n_columns = embedding.slope, embedding.n_columns
@@ -110,9 +111,8 @@ class EmbeddingTable:
         # (columns, knots). An unused ramp has no ends, and any knot will do in their place.
         self.knots = ends.nan_to_num(0, 0, 0).transpose(0, 1).reshape(n_columns, -1).sort().values
         self.n_members, n_knots = len(slope), self.knots.shape[1]
-        values = [
-            embedding.run(part[None])[:, : embedding.width] for part in self.knots.split(32, 1)
-        ]
+        parts = self.knots.split(KNOTS_AT_ONCE, 1)
+        values = [embedding.run(part[None])[:, : embedding.width] for part in parts]
         by_column = torch.cat(values, dim=2).view(self.n_members, n_columns, -1, n_knots)
         self.values = by_column.permute(1, 3, 0, 2).reshape(self.knots.numel(), -1).float()
         self.starts = torch.arange(n_columns, device="cpu")[:, None] * n_knots

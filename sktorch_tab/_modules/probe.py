@@ -12,7 +12,7 @@ from .seeding import seeded_libraries
 
 # A prime that is no likely number of classes, so that a transposed output shows.
 N_ROWS = 61
-N_WILD_DRAWS = 12
+N_WEIGHT_DRAWS = 12  # of large random weights, under which logits would leave any bounds
 
 
 def initialize_lazy_layers(module: nn.Module, rows: Tensor, seed: int) -> nn.Module:
@@ -51,9 +51,7 @@ def probe(module: nn.Module, rows: Tensor, loss: Loss, is_probability: bool) -> 
                 "softmax, and a second one would train badly. Remove it, or pass "
                 "output='probabilities'."
             )
-        elif _has_separate_logits(output, loss) and _is_always_within(
-            module, rows, output, -inf, 0
-        ):
+        elif _are_log_odds(output, loss) and _is_always_within(module, rows, output, -inf, 0):
             raise ValueError(
                 "The module's output is never positive, so it ends in a log sigmoid, and no "
                 "probability could pass a half. Remove that, and return logits."
@@ -111,30 +109,31 @@ def _require_own_parameters(module: nn.Module, output: Tensor) -> None:
 
 def _require_probabilities(*outputs: Tensor) -> None:
     for output in outputs:
-        if _leaves(output, 0, 1):
+        if _exceeds(output, 0, 1):
             raise ValueError(
                 f"output='probabilities', but the module gives values from {output.min():.3g} to "
                 f"{output.max():.3g}. Use output='logits', which also suits a final log_softmax."
             )
 
 
-def _has_separate_logits(output: Tensor, loss: Loss) -> bool:
+def _are_log_odds(output: Tensor, loss: Loss) -> bool:
+    """Whether each output goes through a sigmoid. A softmax is not harmed by a log_softmax."""
     return loss.is_multilabel or output[0].numel() == 1
 
 
-def _leaves(values: Tensor, low: float, high: float) -> bool:
+def _exceeds(values: Tensor, low: float, high: float) -> bool:
     return bool(((values < low) | (values > high + 1e-5)).any())
 
 
 def _is_always_within(module: nn.Module, rows: Tensor, output: Tensor, *bounds: float) -> bool:
     """New logits may all be within bounds by chance, but not under large weights of any sign."""
-    if _leaves(output, *bounds):
+    if _exceeds(output, *bounds):
         return False
-    is_alive = False
-    for _ in range(N_WILD_DRAWS):
+    was_nonzero = False
+    for _ in range(N_WEIGHT_DRAWS):
         for parameter in module.parameters():
             parameter.copy_(3 * torch.randn(parameter.shape))
-        if _leaves(output := first_of(module(rows.clone())), *bounds):
+        if _exceeds(output := first_of(module(rows.clone())), *bounds):
             return False
-        is_alive |= bool((output.abs() > 0).any())
-    return is_alive
+        was_nonzero |= bool((output.abs() > 0).any())
+    return was_nonzero

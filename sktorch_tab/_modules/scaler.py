@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from .._data.device import float64_device, to_tensor
 from .._data.matrix import Matrix, shift_sparse, to_numpy
 
-SOFT_CLIP = 3.0
+SOFT_CLIP = 3.0  # the bound that softly clipped features approach, in scaled units
 # Keeps a wild value from overflowing float32 further on.
 HARD_CLIP = 1e12
 # Above this many columns, batches of sparse input stay sparse.
 WIDE = 1024
+# Within a column's keys, 0 is its number and 1 its flag; slots start at 2, and rates halfway.
 _KEYS_PER_COLUMN = 2**20
 _INDICES = ("numeric", "flagged", "coded", "n_codes", "slots", "n_slots", "rated")
 
@@ -47,7 +48,7 @@ class Scaler(nn.Module):
     coded: Tensor  # columns of category codes, with `n_slots` one-hot values each
     n_slots: Tensor
     n_codes: Tensor
-    slots: Tensor  # for all the codes of all those columns, the slot among its column's
+    slots: Tensor  # each code's slot within its column, for all those columns end to end
     rated: Tensor  # positions in `coded` of the columns that also have target rates
     rates: Tensor  # (all codes, features)
     first_code: Tensor
@@ -83,7 +84,7 @@ class Scaler(nn.Module):
         return {name: getattr(self, name).clone() for name in names if len(self.coded)}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """What makes this scaler again."""
+        """The arrays from which the constructor builds this scaler again."""
         return {name: to_numpy(values) for name, values in self.state_dict().items()}
 
     def forward(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

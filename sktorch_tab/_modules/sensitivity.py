@@ -13,7 +13,7 @@ from .module_network import ModuleNetwork
 from .network import Network
 from .scaler import WIDE
 
-MIN_ROWS, MAX_ROWS = 64, 2048
+MIN_ROWS, MAX_ROWS = 64, 2048  # of the sample, whatever the budget
 
 
 def column_effects(

@@ -14,7 +14,10 @@ from .blueprint import Recipe, copy_module, moved, plain_data, set_buffers, tens
 
 
 def store_module(module: nn.Module, recipe: Recipe | None) -> dict[str, Any]:
-    """A class is built again on loading. A function only if need be, as it may read files."""
+    """Store a class's module as its recipe, and a function's module whole if that can be pickled.
+
+    Loading runs the recipe, and a function may read files that are gone by then.
+    """
     if recipe is None:
         return store_whole(module)
     if isinstance(getattr(recipe.factory, "func", recipe.factory), type):
@@ -41,12 +44,13 @@ def store_built(module: nn.Module, recipe: Recipe) -> dict[str, Any]:
 
 
 def store_whole(module: nn.Module) -> dict[str, Any]:
-    """A copy of the module that has a record of each tensor in its place."""
+    """A copy of the module, with a record of arrays in the place of each tensor."""
     records = {id(each): _record(each) for each in tensors_of(module)}
     return {"records": list(records.values()), "skeleton": copy_module(module, records)}
 
 
 def _record(tensor: Tensor) -> dict[str, Any]:
+    """`values` is None for a lazy tensor, and `trains` is None for one that is no parameter."""
     trains = tensor.requires_grad if isinstance(tensor, nn.Parameter) else None
     # Recurrent layers take weak references to their weights, which a plain dict refuses.
     return OrderedDict(values=None if is_lazy(tensor) else as_arrays(tensor), trains=trains)
@@ -68,9 +72,7 @@ def restore_module(stored: dict[str, Any]) -> nn.Module:
 
 def _tensor(values: Any, trains: bool | None) -> Tensor:
     if values is None:
-        return (
-            nn.UninitializedBuffer()
-            if trains is None
-            else nn.UninitializedParameter(requires_grad=trains)
-        )
+        if trains is None:
+            return nn.UninitializedBuffer()
+        return nn.UninitializedParameter(requires_grad=trains)
     return as_tensors(values) if trains is None else nn.Parameter(as_tensors(values), trains)

@@ -19,29 +19,31 @@ from .feed import Feed
 from .members import Members
 from .optimizer import MemberOptimizer
 from .plan import Fold, Plan
+from .seeds import STEP_KEY
 from .torch_optimizer import TorchOptimizer
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-# A bias whose gradient is below this share of its layer's weight's has only rounding error.
+# A bias's gradient is only rounding error if it is below this share of the weight's gradient.
 ROUNDING = 1e-5
 
 
 class AutogradMembers(Members):
-    """The module sees only real rows: sources whose batches differ in length run apart."""
+    """The module never sees padding, so sources whose batches differ in length run separately."""
 
     uses_autograd = True
 
     def __init__(self, folds: list[Fold], plan: Plan) -> None:
         super().__init__(folds, plan)
         assert folds[0].user
-        self.user, self.module = folds[0].user, moved(folds[0].user.make(), plan.device).train()
+        self.user = folds[0].user
+        self.module = moved(self.user.make(), plan.device).train()
         self.network = replace(folds[0].network, scaler=self.scalers[0], module=self.module)
         self.batch_norms = [part for part in self.module.modules() if isinstance(part, BATCH_NORMS)]
         if self.user.criterion is not None:
             is_weighted = folds[0].train.targets.weights is not None
             self.criterion = Criterion(self.user.criterion, self.network, is_weighted, plan.device)
         self.weights = self.start_weights()
-        self.idle: list[Tensor] | None = None
+        self.cancelled: list[Tensor] | None = None
         self.everyone = slice(0, len(self.weights))
         # Running statistics belong to the weights that made them, so those are not averaged.
         self.averages = plan.patience is not None and not list(self.module.buffers())
@@ -51,7 +53,8 @@ class AutogradMembers(Members):
         """`_evaluate` for a span of members, from their sources' part of a batch."""
 
     @abstractmethod
-    def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None: ...
+    def _backward(self, span: slice, output: Tensor, gradient: Tensor) -> None:
+        """Give the optimizer the gradients of a span of members, from that of their output."""
 
     def _evaluate(self, returned: Any, n_rows: int, *labels: Tensor) -> tuple[Tensor, ...]:
         """One member's logits (rows, logits), and with a criterion also its loss."""
@@ -67,21 +70,21 @@ class AutogradMembers(Members):
         """Each source's number of real rows, and the step's seed, which all members share."""
         starts = feed.batch_size * np.arange(feed.n_steps)[:, None]
         sizes = np.clip(feed.lengths - starts, 0, feed.batch_size)
-        rng = np.random.default_rng([self.plan.seed, 1, epoch or 0])
+        rng = np.random.default_rng([self.plan.seed, STEP_KEY, epoch or 0])
         return zip(sizes.tolist(), rng.integers(2**31, size=feed.n_steps).tolist())
 
     def backpropagate(self, x: Any, target: Tensor, weight: Tensor, *extras: Any) -> Tensor:
         with torch.enable_grad():
             logits = self._run(True, x, target, weight, *extras)
         if self.batch_norms and isinstance(self.optimizer, MemberOptimizer):
-            if self.idle is None:
-                self.idle = self._idle_gradients()
-            for gradient in self.idle:
+            if self.cancelled is None:
+                self.cancelled = self._cancelled_gradients()
+            for gradient in self.cancelled:
                 gradient.zero_()
         return logits
 
-    def _idle_gradients(self) -> list[Tensor]:
-        """Those of biases that batch norm cancels. Adam would enlarge their rounding error."""
+    def _cancelled_gradients(self) -> list[Tensor]:
+        """Gradients of biases that batch norm cancels. Adam would enlarge their rounding error."""
         named = dict(zip(self.network.trained, self.optimizer.gradients))
         biases = [name for name in named if name.endswith("bias")]
         pairs = ((named[name], named.get(name.removesuffix("bias") + "weight")) for name in biases)
@@ -95,27 +98,27 @@ class AutogradMembers(Members):
         return self._run(False, x, target, weight, *extras)
 
     def _run(
-        self, learns: bool, x: Any, target: Tensor, weight: Tensor, sizes: list[int], seed: int
+        self, training: bool, x: Any, target: Tensor, weight: Tensor, sizes: list[int], seed: int
     ) -> Tensor:
-        if self.module.training != learns:
-            self.module.train(learns)
+        if self.module.training != training:
+            self.module.train(training)
         if isinstance(x, SparseBatch):
             x = x.first_columns(self.scalers[0].width)
         if min(sizes) == x.shape[2]:
-            logits, losses = self._run_span(learns, self.everyone, seed, x, target, weight)
+            logits, losses = self._run_span(training, self.everyone, seed, x, target, weight)
         else:
             logits = x.new_zeros(len(self.weights), *target.shape[2:])
-            losses, n = x.new_zeros(len(logits)), self.shape[2]
+            losses, n_settings = x.new_zeros(len(logits)), self.shape[2]
             for start, stop, size in _runs(sizes):
-                span = slice(n * start, n * stop)
+                span = slice(n_settings * start, n_settings * stop)
                 part = (each[start:stop, ..., :size] for each in (x, target, weight))
-                logits[span, :, :size], losses[span] = self._run_span(learns, span, seed, *part)
+                logits[span, :, :size], losses[span] = self._run_span(training, span, seed, *part)
         if self.criterion:
             self.losses.append(losses)
         return logits
 
     def _run_span(
-        self, learns: bool, span: slice, seed: int, x: Tensor, target: Tensor, weight: Tensor
+        self, training: bool, span: slice, seed: int, x: Tensor, target: Tensor, weight: Tensor
     ) -> tuple[Tensor, Any]:
         """The logits (members, logits, rows), and each member's loss under a criterion."""
         n_sources, _, n_logits, n_rows = target.shape
@@ -128,9 +131,9 @@ class AutogradMembers(Members):
         for layer in paused:
             layer.train()
         logits = results[0].detach().mT.contiguous()
-        if learns and self.criterion:
+        if training and self.criterion:
             self._backward(span, results[1], torch.ones_like(results[1]))
-        elif learns:
+        elif training:
             residuals = self.loss.mean(logits)
             residuals.view(n_sources, -1, n_logits, n_rows).sub_(target).mul_(weight)
             self._backward(span, results[0], residuals.mT)

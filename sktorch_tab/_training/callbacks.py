@@ -52,7 +52,7 @@ def are_callbacks(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(c, Callback) for c in _unnamed(value))
 
 
-def watch_batches(callbacks: Any) -> bool:
+def has_batch_hooks(callbacks: Any) -> bool:
     return any(
         getattr(type(callback), hook) is not getattr(Callback, hook)
         for callback in _unnamed(callbacks)
@@ -60,11 +60,11 @@ def watch_batches(callbacks: Any) -> bool:
     )
 
 
-def schedule_lr(callbacks: Any) -> bool:
+def has_lr_scheduler(callbacks: Any) -> bool:
     return any(isinstance(callback, LRScheduler) for callback in _unnamed(callbacks))
 
 
-def stop_training(callbacks: Any) -> bool:
+def has_early_stopping(callbacks: Any) -> bool:
     """Whether a callback decides when training ends, as `EarlyStopping` does."""
     return any(
         hasattr(callback, "patience") and not isinstance(callback, LRScheduler)

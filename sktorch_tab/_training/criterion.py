@@ -31,7 +31,7 @@ class Criterion:
                     "The criterion has parameters, which would not be trained. Move them into the "
                     "module, and have it return them after its output."
                 )
-        self.is_torchs = str(getattr(self.kind, "__module__", "")).startswith("torch.")
+        self.is_from_torch = str(getattr(self.kind, "__module__", "")).startswith("torch.")
         self.loss, self.is_probability = network.loss, network.output.is_probability
         self.unreduced = _unreduced(self.function) if is_weighted else None
         self.is_weighted, self.is_splittable = is_weighted, self.unreduced is not None
@@ -63,20 +63,18 @@ class Criterion:
             target = target.reshape(output.shape)
         else:
             target = target.argmax(1) if target.shape[1] > 1 else target[:, 0].long()
-        return output if self.is_torchs else returned, target
+        return output if self.is_from_torch else returned, target
 
     def _by_row(self, output: Any, target: Tensor) -> Tensor:
         if self.unreduced:
             return _row_means(self.unreduced(output, target))
-        rows = (
-            tuple(each[:, None] for each in output)
-            if isinstance(output, tuple)
-            else output[:, None]
-        )
+        # Call the criterion on each row as a batch of its own.
+        is_tuple = isinstance(output, tuple)
+        rows = tuple(each[:, None] for each in output) if is_tuple else output[:, None]
         return torch.func.vmap(self.function)(rows, target[:, None])
 
     def _require_row_losses(self, value: Tensor, *arguments: Tensor) -> None:
-        """Weights need a loss that is a mean or a sum over the rows. The first batch shows that."""
+        """Weights need a loss that is a mean or a sum over the rows. Check that on this batch."""
         refusal = ValueError(
             "sample_weight and class_weight need each row's loss, but the criterion gives one "
             "number that cannot be split by row. Have it return a tensor of shape (rows,)."
@@ -87,7 +85,7 @@ class Criterion:
             raise refusal from error
         if not any(value.isclose(total, rtol=1e-4) for total in (losses.mean(), losses.sum())):
             raise refusal
-        self.is_splittable = len(losses) > 1
+        self.is_splittable = len(losses) > 1  # a batch of one row proves nothing
 
 
 def _unreduced(function: Any) -> Callable[[Tensor, Tensor], Tensor] | None:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .._data.device import to_tensor
+from .seeds import DROPOUT_TABLE_KEY, STEP_KEY
 
 N_WINDOWS = 4096
 
@@ -22,12 +23,13 @@ class DropoutMasks:
         self.batch_size, self.seed = batch_size, seed
         # Drawn row by row, so that a longer batch only extends the table.
         shape = (N_WINDOWS + batch_size, n_units)
-        uniform = np.random.default_rng([seed, 3]).random(shape, dtype=np.float32)
+        uniform = np.random.default_rng([seed, DROPOUT_TABLE_KEY]).random(shape, dtype=np.float32)
         rates = rates[:1] if (rates == rates[0]).all() else rates
         rate = to_tensor(rates.astype(np.float32), device)[:, None, None]
         self.table = (to_tensor(uniform, device).T.contiguous() >= rate) / (1 - rate)
 
     def of_epoch(self, epoch: int, n_steps: int) -> list[Tensor]:
         """A mask (1 or M, units, rows) for each step."""
-        offsets = np.random.default_rng([self.seed, 1, epoch]).integers(N_WINDOWS, size=n_steps)
+        rng = np.random.default_rng([self.seed, STEP_KEY, epoch])
+        offsets = rng.integers(N_WINDOWS, size=n_steps)
         return [self.table.narrow(2, offset, self.batch_size) for offset in offsets.tolist()]

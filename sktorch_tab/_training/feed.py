@@ -17,13 +17,13 @@ from .._problem.loss import Loss
 from .order import RowOrder, Shuffle
 from .plan import Split, batches
 
-CHUNK_CELLS = 2**19
+CHUNK_CELLS = 2**19  # gathered at once on the CPU
 # Larger features are made from the input batch by batch, so a memory map is never copied whole.
 HOST_RESIDENT_BYTES = 2**29
 
 
 class Chunk(NamedTuple):
-    """T steps for S sources; a source is one member's rows of one fold."""
+    """The batches of T steps for S sources; a source is one member's rows of one fold."""
 
     features: Any  # T tensors (S, width, rows), or SparseBatches
     target: Tensor  # (T, S, 1, logits, rows), one-hot
@@ -35,12 +35,13 @@ class Features:
     """A data set's scaled features, kept on the device when they fit there."""
 
     def __init__(self, scaler: Scaler, split: Split, device: torch.device, share: float) -> None:
+        """The features may take `share` of the memory that is set aside for all folds' features."""
         X = split.X
         self.scaler, self.X = scaler, X
         self.sparse = stays_sparse(X)
-        self.resident: Any = None
+        self.resident: Any = None  # the features of all rows, if they are kept
         room = HOST_RESIDENT_BYTES if device == CPU else usable_memory(device) / 4
-        self.home = CPU  # where rows are picked
+        self.home = CPU  # the device on which batches are gathered
         if self.sparse:
             self.resident = scaler.features(X, torch.float32)
             if split.rates is not None:
@@ -103,7 +104,7 @@ class Feed:
         width = 1 if features[0].sparse else features[0].scaler.width
         step_cells = len(self.lengths) * self.batch_size * (width + 8 * self.loss.n_logits)
         self.chunk_steps = max(1, at_once(CHUNK_CELLS, device) // step_cells)
-        self.fixed: list[Chunk] | None = None
+        self.cached: list[Chunk] | None = None  # the result of `in_order`
         # Epochs are shuffled and packed on the device if all the features are there.
         home = device if all(each.home == device for each in features) else CPU
         self.order = RowOrder(splits, shares, home)
@@ -115,8 +116,8 @@ class Feed:
         chunks = self._chunks(None)
         if self.n_steps > 1 and any(features.resident is None for features in self.features):
             return chunks
-        self.fixed = self.fixed or list(chunks)
-        return self.fixed
+        self.cached = self.cached or list(chunks)
+        return self.cached
 
     def shuffled(self, seed: int, epoch: int) -> Iterator[Chunk] | list[Chunk]:
         if self.n_steps == 1:
@@ -127,15 +128,14 @@ class Feed:
         n_rows, n_places = self.chunk_steps * self.batch_size, self.n_steps * self.batch_size
         for start in range(0, n_places, n_rows):
             by_source = self.order.take(start, min(start + n_rows, n_places), shuffle)
-            yield self._gather(
-                *(
-                    each.view(len(each), -1, self.batch_size).transpose(0, 1).contiguous()
-                    for each in by_source
-                )
-            )
+            yield self._gather(*map(self._by_step, by_source))
+
+    def _by_step(self, values: Tensor) -> Tensor:
+        """From (S, places) to (T, S, rows)."""
+        return values.view(len(values), -1, self.batch_size).transpose(0, 1).contiguous()
 
     def _gather(self, rows: Tensor, weights: Tensor) -> Chunk:
-        """From (T, S, rows)."""
+        """The chunk for row positions and weights of shape (T, S, rows)."""
         by_fold = rows.chunk(len(self.splits), dim=1)
         labels = _joined(
             [

@@ -19,7 +19,7 @@ T = TypeVar("T")
 CPU_GROUP_BYTES = 2**25
 # Multiplications in a step, for each thread. Beyond it, vmap's copies outweigh its savings.
 MAX_STACKED_WORK = 1.5e6
-# The fold, the setting, the model or why there is none, and its seconds.
+# The fold's index, the setting's index, the model or the error, and the seconds that it took.
 Trained = tuple[int, int, Outcome | Exception, float]
 
 
@@ -48,7 +48,8 @@ def _train(folds: dict[int, Fold], chosen: Sequence[int], plan: Plan) -> list[Tr
     else:
         seconds = (time.perf_counter() - began) / len(pairs)
         return [(*pair, outcome, seconds) for pair, outcome in zip(pairs, outcomes)]
-    # Outside the handler, whose traceback would keep the failed job's memory in use.
+    # Out of memory, so train the models one by one. This is outside the handler, whose traceback
+    # would keep the failed job's memory in use.
     return [each for index, s in pairs for each in _train({index: folds[index]}, [s], plan)]
 
 
@@ -68,7 +69,7 @@ def _capacity(fold: Fold, plan: Plan) -> int:
     network = fold.network
     if fold.user and not _gains_from_vmap(fold, plan):
         return 1
-    # Neighbouring members of ours share their input, so it is left out.
+    # Without an embedding, the settings of one of our networks share a single copy of its input.
     cells = network.row_cells - (0 if fold.user or network.embedding else network.scaler.width)
     size = Footprint(network.n_members, network.n_parameters, cells)
     room = usable_memory(plan.device) / 8 if plan.device.type == "cuda" else CPU_GROUP_BYTES

@@ -6,6 +6,7 @@ import pandas as pd
 from .._data.matrix import Matrix, index_type
 from .._data.targets import Targets
 from .plan import Split
+from .seeds import HOLDOUT_KEY
 
 
 def all_rows(X: Matrix, targets: Targets, n_members: int) -> Split:
@@ -16,7 +17,7 @@ def hold_out(
     X: Matrix, targets: Targets, keys: np.ndarray, n_members: int, fraction: float, seed: int
 ) -> tuple[Split, Split]:
     """Give each member its own stratified share of the rows. Rows with one key stay together."""
-    rows = np.random.default_rng([seed, 2]).permutation(targets.weighted_rows)
+    rows = np.random.default_rng([seed, HOLDOUT_KEY]).permutation(targets.weighted_rows)
     rows = rows.astype(index_type(len(targets.codes)))  # every member keeps a copy
     rows = rows[np.argsort(targets.codes[rows], kind="stable")]
     codes = targets.codes[rows]

@@ -17,11 +17,11 @@ from .monitor import Monitor, has_diverged
 from .optimizer import SCHEDULES
 from .plan import Fold, Outcome, Plan, Split
 from .stacked import StackedModules
-from .whitening import is_due
+from .whitening import needs_refresh
 from .written import WrittenMembers
 
-FLUSH_EVERY_STEPS = 64
-FIGURES = ("loss", "acc", "log_loss")  # the last only where a criterion gives the first
+FLUSH_EVERY_STEPS = 64  # between flushes of denormals, each of which is a pass over the weights
+FIGURES = ("loss", "acc", "log_loss")  # log_loss only if "loss" is a user's criterion
 
 
 class Job:
@@ -34,6 +34,7 @@ class Job:
         if folds[0].optimizer_state:
             self.optimizer.resume(folds[0].optimizer_state)
         self.monitor = Monitor(plan, self.shape, members.keep)
+        # Between epochs the weights hold their moving average, and the iterate waits here.
         self.unaveraged: Tensor | None = None
         self.graph: GraphedStep | None = None
         self.figures: dict[str, np.ndarray] = {}
@@ -42,7 +43,7 @@ class Job:
         self.n_steps = 0
 
     def start(self) -> None:
-        """Scale the rows. That waits for callbacks to begin, since a checkpoint holds a scaler."""
+        """Make the feeds. Call it after `on_train_begin`, which may load a checkpoint's scaler."""
         folds, members, device = self.folds, self.members, self.plan.device
         members.start()
 
@@ -72,7 +73,7 @@ class Job:
     def begin_epoch(self) -> None:
         self.began = time.perf_counter()
         if self.unaveraged is not None and self.optimizer.average is not None:
-            # As a difference, so that a callback's change to the weights carries over.
+            # Go back to the iterate by a difference, so that a callback's changes carry over.
             self.weights.sub_(self.optimizer.average).add_(self.unaveraged)
 
     def train_epoch(self, watched_step: Callable[..., Tensor] | None = None) -> None:
@@ -81,6 +82,7 @@ class Job:
         progress = (epoch + np.arange(n_steps) / n_steps) / self.plan.n_epochs
         schedule = SCHEDULES[self.plan.schedule](progress)
         self.figures = {"lr": self.optimizer.learning_rates * schedule[0]}
+        # A watched step makes its own coefficients, since a callback may have changed the rate.
         rates = iter(schedule if watched_step else self.optimizer.coefficients(schedule))
         epoch += len(self.folds[0].history)
         chunks = self.train.shuffled(self.plan.seed, epoch)
@@ -88,7 +90,7 @@ class Job:
         for chunk, batches in _with_batches(chunks, self.members.extras(self.train, epoch)):
             logits = []
             for index, (batch, rate) in enumerate(zip(batches, rates)):
-                if self.optimizer.whitening and is_due(self.n_steps):
+                if self.optimizer.whitening and needs_refresh(self.n_steps):
                     self.optimizer.whitening.refresh(batch[0], batch[2])
                 if watched_step:
                     logits.append(watched_step(chunk.rows[index, 0].cpu().numpy(), rate, batch))
@@ -108,7 +110,8 @@ class Job:
     def validate(self, feed: Feed, keep_logits: bool) -> list[Tensor]:
         """Score each member on its validation rows; on request, return each batch's logits."""
         totals: Any = 0
-        kept: list[Tensor] = []  # small tensors that outlive their chunk fragment the heap
+        # Logits are kept only on request: small tensors that outlive a chunk fragment the heap.
+        kept: list[Tensor] = []
         for chunk, batches in _with_batches(feed.in_order(), self.members.extras(feed, None)):
             logits = [self.members.predict(*batch) for batch in batches]
             totals += self._tally(chunk, logits)

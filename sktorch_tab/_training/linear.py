@@ -11,11 +11,12 @@ from .plan import Fold, Plan, Setting, batches
 
 # Penalties are kept below this, where float32 can still multiply them.
 MAX_STRENGTH = 1e24
-# After so many steps, Adam's corrections for its start at zero have faded.
+# After this many steps, Adam's bias corrections have faded.
 SETTLED_STEPS = 10**5
 
 
 def batch_size(n_rows: int) -> int:
+    """The power of two nearest to a sixteenth of the rows, from 16 to 1,024."""
     return 2 ** int(np.clip(np.round(np.log2(n_rows / 16)), 4, 10))
 
 

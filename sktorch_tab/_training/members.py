@@ -24,7 +24,7 @@ class Members(ABC):
     kept: Tensor  # the weights that each member ends with
     optimizer: Any
     module: nn.Module  # what callbacks see
-    network: Any  # what predicts for them
+    network: Any  # what predicts when a callback asks
     uses_autograd = False
 
     def __init__(self, folds: list[Fold], plan: Plan) -> None:
@@ -34,7 +34,7 @@ class Members(ABC):
         self.loss = folds[0].network.loss
         self.views: list[tuple[Any, Tensor]] = []
         self.criterion: Any = None  # the user's, in place of `loss`
-        self.losses: list[Tensor] = []  # each member's under it, for each batch so far
+        self.losses: list[Tensor] = []  # the members' losses under `criterion`, for each batch
         self.scalers = [fold.network.scaler.beside(plan.device) for fold in folds]
 
     def start_weights(self) -> Tensor:
@@ -42,13 +42,13 @@ class Members(ABC):
         return start.to(self.plan.device, torch.float32).repeat_interleave(self.shape[2], dim=0)
 
     def follow(self, parameters: list[Tensor]) -> None:
-        """Make `parameters` views of the weights, and keep them so."""
+        """Make `parameters` views of the weights. `reclaim` keeps them so."""
         self.views = list(zip(parameters, views_like(self.weights, parameters)))
         for parameter, view in self.views:
             parameter.set_(view)
 
     def reclaim(self) -> None:
-        """Take over values that a user's code has assigned to a parameter's `data`."""
+        """If user code has assigned a parameter's `data`, copy it in and restore the view."""
         for parameter, view in self.views:
             if parameter.data_ptr() != view.data_ptr():
                 parameter.set_(view.copy_(parameter))

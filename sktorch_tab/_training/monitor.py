@@ -7,10 +7,11 @@ import numpy as np
 
 from .plan import Plan
 
-PLATEAU_EPOCHS = 10
-DIVERGED_LOSS_RATIO = 20
-BLOWN_UP_LOSS_RATIO = 2000
-BLOWN_UP_MOVE = 1e8
+PLATEAU_EPOCHS = 10  # over which `tol` measures the change in the loss
+# Empirical limits beyond which training has diverged. Losses are multiples of the loss of guessing.
+DIVERGED_LOSS_RATIO = 20  # in the last epoch
+BLOWN_UP_LOSS_RATIO = 2000  # in any epoch
+BLOWN_UP_MOVE = 1e8  # of any weight from its start
 
 
 class Monitor:
@@ -24,7 +25,7 @@ class Monitor:
     ) -> None:
         self.plan, self.shape, self.keep = plan, shape, keep
         self.best_loss = np.full(shape, np.inf)
-        self.stale = np.zeros(shape, int)
+        self.stale = np.zeros(shape, int)  # epochs since the best loss
         self.running = np.ones((shape[0], 1, shape[2]), bool)
         self.n_epochs = np.zeros(self.running.shape, int)
         self.epochs: list[dict[str, np.ndarray]] = []
@@ -80,7 +81,7 @@ def has_diverged(
     """Whether training blew up, or ended far worse than guessing, even with finite numbers."""
     log_losses = [row.get("train_log_loss", row["train_loss"]) for row in rows]
     losses = np.array([0, *log_losses]) / guessing_loss
-    # A model that trains on may meet a chunk that it gets all wrong.
+    # A resumed model may meet a chunk that it gets all wrong, through no fault of training.
     ended_well = resumed or losses[-1] < DIVERGED_LOSS_RATIO
     bounded = np.abs(moved).max() < BLOWN_UP_MOVE and losses.max() < BLOWN_UP_LOSS_RATIO
     return not (bounded and ended_well)

@@ -17,14 +17,14 @@ from .._columns.frames import read_numbers
 from .._data.device import has_float64, to_tensor
 from .._data.matrix import row_slices, to_numpy
 from .._problem.loss import Loss
-from .callbacks import ctrl_c_presses, schedulers, watch_batches
+from .callbacks import ctrl_c_presses, has_batch_hooks, schedulers
 from .job import Job
 from .plan import Fold, Outcome, Plan, Split, batches
 from .scorers import score_by_labels
 
 
 class _AllStopped(Exception):
-    pass
+    """Leaves skorch's epoch loop once every model has stopped."""
 
 
 def train(folds: list[Fold], plan: Plan, callbacks: Any = None) -> list[list[Outcome]]:
@@ -89,7 +89,7 @@ class Net(NeuralNetClassifier):
             device=None,  # or else skorch would move the scaler, whose float64 a device may lack
         )
         self.job_, self.fold_ = job, first
-        self.watched_ = watch_batches(callbacks)
+        self.watched_ = has_batch_hooks(callbacks)
         self.datasets_: list[Dataset | None] = [None, None]
         self.bar_: Any = None
         self.held_out_logits_: Any = None
@@ -122,6 +122,7 @@ class Net(NeuralNetClassifier):
                 scheduler.load_state_dict(copy.deepcopy(saved))
 
     def _settings(self) -> list[Any]:
+        """What must be unchanged for the schedulers to resume."""
         names = [type(scheduler).__name__ for scheduler in schedulers(self.callbacks_)]
         return [self.lr, self.fold_.settings[0].momentum, *names]
 

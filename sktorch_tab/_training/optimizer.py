@@ -13,9 +13,8 @@ from .._problem.penalty import Penalty
 from .plan import Setting
 from .whitening import Whitening
 
-EPS = 1e-8
-BETA2 = 0.999
-AVERAGE_DECAY = 0.98
+EPS, BETA2 = 1e-8, 0.999  # the defaults of torch.optim.Adam
+AVERAGE_DECAY = 0.98  # per step, of the moving average of the weights
 SCHEDULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "constant": np.ones_like,
     "linear": lambda progress: np.minimum(1, 2 * (1 - progress)),
@@ -63,13 +62,14 @@ class MemberOptimizer(torch.optim.Optimizer):
         self.decoupled = np.array([setting.weight_decay for setting in settings])
         fields = zip(*(setting.penalty.fields for setting in settings))
         l2, *kinks = map(self._per_member, fields, Penalty().fields)
+        # The kinks are the L1 penalty and the bounds, which need a proximal step.
         self.l2, self.kinks = l2, None
         if any(field is not None for field in kinks):
             neutral = Penalty().fields[1:]
             self.kinks = Penalty(0, *(n if f is None else f for f, n in zip(kinks, neutral)))
         self.rate_factor = self._per_member([setting.rate_factor for setting in settings], 1)
         self.shrinks = bool(self.decoupled.any())
-        self.embedding: Any = None  # its part of the weights
+        self.embedding: Any = None  # a view of the embedding's weights
         self.embedding_decay: Tensor | None = None  # (M, 1, 1, ramps), times the weight decay
         self.whitening: Whitening | None = None
         self.gradients = views_like(self.grad, parameters)
@@ -78,6 +78,7 @@ class MemberOptimizer(torch.optim.Optimizer):
         super().__init__(parameters, {"lr": settings[0].lr, "momentum": settings[0].momentum})
 
     def _per_member(self, values: Sequence[Any], neutral: float) -> Tensor | None:
+        """The values as (M, 1) or (M, P), or None if all are neutral and can be skipped."""
         table = np.array(np.broadcast_arrays(*values), np.float32).reshape(len(values), -1)
         return None if (table == neutral).all() else to_tensor(table, self.weights.device)
 
@@ -120,6 +121,7 @@ class MemberOptimizer(torch.optim.Optimizer):
         lr = schedule[:, None] * self.learning_rates
         momentum = self.momentum + (group["momentum"] - self.defaults["momentum"])
         table = np.empty((len(schedule), 5, len(self.lr)), np.float32)
+        # The five rows are those that `update` unbinds.
         if self.solver == "sgd":
             table[:, 0], table[:, 1], table[:, 2] = -lr, momentum, 1 - momentum
         else:
@@ -128,6 +130,7 @@ class MemberOptimizer(torch.optim.Optimizer):
             table[:, 0], table[:, 2] = -lr * correction, EPS * correction
             table[:, 1] = (1 - momentum) / (1 - momentum**steps)
         table[:, 3] = 1 - lr * self.decoupled
+        # The average follows the weights closely at first, so that it soon forgets their start.
         table[:, 4] = np.maximum(1 - AVERAGE_DECAY, 4 / (steps + 3))
         return to_tensor(table[..., None], self.weights.device)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._data.device import take, to_tensor
 from .._data.matrix import index_type
 from .plan import Split
+from .seeds import EPOCH_ORDER_KEY, PERMUTATION_KEY
 
 # Up to so many rows, the host draws a new permutation for each epoch.
 FEW_ROWS = 1024
@@ -35,9 +36,8 @@ class RowOrder:
         sources = [(split.targets.weights, rows) for split in splits for rows in split.rows]
         lengths = np.array([len(rows) for _, rows in sources])
         self.has_few = lengths.min() <= FEW_ROWS
-        self.lengths, self.offsets = to_tensor(
-            np.stack([lengths, lengths.cumsum() - lengths])[..., None], device
-        )
+        extents = np.stack([lengths, lengths.cumsum() - lengths])
+        self.lengths, self.offsets = to_tensor(extents[..., None], device)
         self.dtype = index_type(max(split.X.shape[0] for split in splits))
         self.rows = self._table([rows for _, rows in sources], self.dtype)
         self.share = to_tensor(shares[:, None], device, torch.float32)
@@ -51,18 +51,18 @@ class RowOrder:
         return to_tensor(np.concatenate(parts, dtype=dtype, casting="same_kind"), self.device)
 
     def shuffle(self, seed: int, epoch: int) -> Shuffle:
-        is_due = self.permutations is None or self.has_few
+        must_permute = self.permutations is None or self.has_few
         permutations: list[np.ndarray] = []
         walks = []
         for split in self.splits:
-            rng = np.random.default_rng([seed, 0, epoch])
+            rng = np.random.default_rng([seed, EPOCH_ORDER_KEY, epoch])
             for member, n_rows in enumerate(map(len, split.rows)):
                 is_few = n_rows <= FEW_ROWS
-                if is_due:
-                    source = rng if is_few else np.random.default_rng([seed, 4, member])
-                    permutations.append(source.permutation(n_rows).astype(self.dtype))
+                if must_permute:
+                    own = rng if is_few else np.random.default_rng([seed, PERMUTATION_KEY, member])
+                    permutations.append(own.permutation(n_rows).astype(self.dtype))
                 walks.append((1, 0) if is_few else _walk(n_rows, rng))
-        if is_due:
+        if must_permute:
             self.permutations = self._table(permutations, self.dtype)
         assert self.permutations is not None
         return Shuffle(self.permutations, *to_tensor(np.array(walks).T[..., None], self.device))

@@ -14,6 +14,8 @@ from .._problem.penalty import Penalty
 
 # The weights, their start, best, average and a spare; the gradient, its parts and two moments.
 COPIES_OF_WEIGHTS = 10
+# An estimate of the values that a step holds for each activation, such as its gradient and mask.
+COPIES_OF_ACTIVATIONS = 5
 
 
 def batches(batch_size: int, n_rows: int) -> tuple[int, int]:
@@ -31,11 +33,12 @@ class Footprint:
     row_cells: int  # activations per row and member
 
     def n_bytes(self, batch_rows: int) -> float:
-        cells = COPIES_OF_WEIGHTS * self.n_parameters + 5 * self.row_cells * batch_rows
-        return 4.0 * self.n_members * cells
+        weights = COPIES_OF_WEIGHTS * self.n_parameters
+        activations = COPIES_OF_ACTIVATIONS * self.row_cells * batch_rows
+        return 4.0 * self.n_members * (weights + activations)  # in float32
 
     def flops(self, n_rows: int) -> float:
-        """Of training on so many rows."""
+        """Of training on `n_rows`: for each weight and row, two forwards and four backwards."""
         return 6.0 * self.n_members * self.n_parameters * n_rows
 
 
@@ -76,9 +79,11 @@ class Split:
     X: Matrix
     targets: Targets
     rows: list[np.ndarray]
-    # (members or 1, all rows, features), to stand in for the scaler's rates, which know the labels.
+    # Cross-fitted target rates (members or 1, all rows, features). They replace the scaler's own,
+    # which contain each training row's label.
     rates: np.ndarray | None = None
-    relative_weight: float = 1.0  # what the rows' weights average: a light chunk takes small steps
+    # The rows' weights are scaled to this mean, so that a light chunk takes small steps.
+    relative_weight: float = 1.0
 
 
 @dataclass

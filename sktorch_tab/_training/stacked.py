@@ -95,6 +95,7 @@ def can_stack(fold: Fold, plan: Plan) -> bool:
 
 
 def _trial(members: Any) -> list[Tensor]:
+    """The last member's logits, gradient and buffers after one batch of example rows."""
     x = members.user.example.to(members.plan.device).T[None]
     loss, n_rows = members.loss, x.shape[2]
     height = loss.n_logits if loss.is_multilabel else 1

@@ -38,9 +38,8 @@ class TorchOptimizer:
         self.for_callbacks = optimizer
         # L-BFGS tries several points in one step.
         parameter = inspect.signature(optimizer.step).parameters.get("closure")
-        self.closure: list[Any] = (
-            [closure] if parameter and parameter.default is parameter.empty else []
-        )
+        needs_closure = parameter is not None and parameter.default is parameter.empty
+        self.step_arguments: list[Any] = [closure] if needs_closure else []
 
     @property
     def learning_rates(self) -> np.ndarray:
@@ -54,7 +53,7 @@ class TorchOptimizer:
         rates = [group["lr"] for group in groups]
         for group in groups:
             group["lr"] = group["lr"] * float(lr_factor)
-        self.for_callbacks.step(*self.closure)
+        self.for_callbacks.step(*self.step_arguments)
         for group, rate in zip(groups, rates):
             group["lr"] = rate
 

@@ -16,17 +16,21 @@ DAMPING = 0.01
 MEMORY = 0.9  # of the second moments, from one refresh to the next
 REFRESH_STEPS, EARLY_REFRESHES = 20, (0, 4, 12)
 # The root mean square of a step, where Adam's would be up to 1. The rate also holds Adam's bias
-# correction, sqrt(1 - beta2^t), which acts as a warm-up: by step 300 they have half this size.
+# correction, sqrt(1 - beta2^t), which acts as a warm-up: by step 300 steps have half this size.
 STEP_SIZE = 0.1
-# A layer with more inputs keeps Adam's direction, since the product would outlast the layer itself.
+# A layer with more inputs keeps Adam's direction, since whitening would cost more than the layer.
 MAX_INPUTS = 512
 # The more inputs there are, the sooner the gates must find those that matter, before the layer
-# learns the noise in the others by heart. Their steps grow by 1 for so many, up to a limit.
+# overfits the others. So their steps are scaled by inputs / INPUTS_PER_GATE_STEP, up to a limit.
 INPUTS_PER_GATE_STEP, MAX_GATE_STEP = 64, 8
 
 
-def is_due(n_steps: int) -> bool:
+def needs_refresh(n_steps: int) -> bool:
     return n_steps in EARLY_REFRESHES or n_steps % REFRESH_STEPS == 0
+
+
+def _for_each_member(shared: Tensor, n_members: int) -> Tensor:
+    return shared.repeat_interleave(n_members // len(shared), dim=0)
 
 
 class Whitening:
@@ -55,11 +59,8 @@ class Whitening:
         """Measure a batch, given its row weights (S, 1, 1, rows)."""
         inputs = self.network.layer_inputs(x)
         for depth, moment in self.moments.items():
-            values, roots = (
-                part.repeat_interleave(len(moment) // len(part), dim=0)
-                for part in (inputs[depth], weight[:, 0].sqrt())
-            )
-            values *= roots
+            values = _for_each_member(inputs[depth], len(moment))
+            values *= _for_each_member(weight[:, 0].sqrt(), len(moment))
             moment.baddbmm_(values, values.mT, beta=MEMORY)
             damped = moment / moment.diagonal(0, 1, 2).mean(1).add_(1e-30)[:, None, None]
             damped.diagonal(0, 1, 2).add_(DAMPING)

@@ -1,4 +1,4 @@
-"""Members that are our own networks, whose gradients are written out."""
+"""Members that are our own networks, whose backward pass is written by hand."""
 
 from collections.abc import Iterable
 from itertools import repeat
@@ -36,10 +36,10 @@ class WrittenMembers(Members):
         if plan.solver == "whitened":
             optimizer.whitening = Whitening(network, optimizer.mean, optimizer.grad)
 
-        rates = np.array([setting.dropout for setting in self.settings])
+        dropout = np.array([setting.dropout for setting in self.settings])
         if varieties := [fold.variety for fold in folds if fold.variety]:
             shifts = np.repeat([each.dropout_shift for each in varieties], self.shape[2])
-            rates = rates + shifts * np.minimum(rates, 1 - rates)
+            dropout = dropout + shifts * np.minimum(dropout, 1 - dropout)
         if varieties and network.embedding:
             decay = np.vstack([each.embedding_decay for each in varieties]).repeat(self.shape[2], 0)
             optimizer.embedding = network.unflatten(self.weights)["embedding.weight"]
@@ -48,8 +48,8 @@ class WrittenMembers(Members):
         self.hidden, self.masks = network.widths[:-1], None
         longest = max(len(rows) for fold in folds for rows in fold.train.rows)
         batch_size = batches(plan.batch_size, longest)[0]
-        if rates.any() and self.hidden:
-            self.masks = DropoutMasks(rates, sum(self.hidden), batch_size, plan.seed, plan.device)
+        if dropout.any() and self.hidden:
+            self.masks = DropoutMasks(dropout, sum(self.hidden), batch_size, plan.seed, plan.device)
         self.logit_shape = (-1, self.shape[2], self.loss.n_logits, batch_size)
         self.categories = self.scalers[0].category_tables()
 
