@@ -78,7 +78,7 @@ def fit_rest(
 ) -> None:
     """Fill in the fits that one fold's `path` lacks, and their `n_iter`.
 
-    None starts from another fold's fit, which has seen this fold's test rows.
+    A fit never starts from another fold's, which has seen this fold's test rows.
     """
     if n_iter.all():
         return

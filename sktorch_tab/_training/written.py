@@ -1,4 +1,4 @@
-"""Members that are our own networks, whose backward pass is written by hand."""
+"""Members that are our own networks, whose backward pass is written out, without autograd."""
 
 from collections.abc import Iterable
 from itertools import repeat
