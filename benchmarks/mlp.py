@@ -9,7 +9,7 @@ from sklearn import neural_network
 from sklearn.metrics import log_loss
 
 from sktorch_tab import LogisticRegression, MLPClassifier
-from sktorch_tab._estimators import network_training as estimator
+from sktorch_tab._estimators import importances as estimator
 
 from . import datasets
 from .harness import Table, best_time, on_one_thread, race

@@ -128,8 +128,10 @@ def test_a_percent_sign_may_not_come_or_go_unnoticed(rng):
     assert_allclose(model.encode(one_column(points / 100)), model.encode(written))
     with pytest.raises(ValueError, match="'rate' had percent signs in training"):
         model.predict(one_column(points[:1]))
-    with pytest.warns(UserWarning, match="'rate' had plain numbers in training"):
-        model.fit(one_column(points), y).predict(written)
+    assert model.encode(one_column([0.9])).item() == 0.9
+    for plain in (points, points.astype(str)):
+        with pytest.warns(UserWarning, match="'rate' had plain numbers in training"):
+            model.fit(one_column(plain), y).predict(written)
 
 
 def test_a_minus_may_follow_an_amount(rng):

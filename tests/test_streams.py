@@ -79,3 +79,16 @@ def test_a_module_says_that_it_has_no_flag_for_later_gaps(rng):
     X[:30, 1] = np.nan
     with pytest.warns(UserWarning, match="Column 1 now has missing values"):
         model.partial_fit(X, y)
+
+
+@networks
+@pytest.mark.parametrize("stores", [("north", "south"), (3.0, 5.0)])
+def test_a_column_that_varies_only_between_chunks_has_importance(kind, stores, rng):
+    model = make(kind)
+    for index in range(16):
+        # A module's width is fixed by its first chunk, so that one has both stores.
+        is_second = np.arange(300) % 2 if index == 0 else np.full(300, index % 2)
+        X = pd.DataFrame({"store": np.array(stores)[is_second], "x": rng.normal(size=300)})
+        y = 5 * is_second - 2.5 + 0.5 * X["x"] + rng.logistic(size=300) > 0
+        model.partial_fit(X, y, classes=[False, True])
+    assert model.feature_importances_[0] > 0.7

@@ -45,25 +45,14 @@ class Number:
     max_unread: float = 0.0
     ignored: str = ""  # characters that are dropped wherever they stand
     is_time: bool = False  # whether training had durations or times of day, which are in seconds
-    largest_percentage: float = 0.0  # as a fraction, if every number in training had a percent sign
+    # As a fraction. It is 0 if training's text had no percent sign, and None if it was mixed.
+    largest_percentage: float | None = None
 
     def read(self, column: Column) -> Any:
         numbers = self._read(column)
         if self.largest_percentage and not column.is_sparse:
-            self._require_fractions(column, numbers)
+            _require_fractions(column, numbers, self.largest_percentage)
         return numbers
-
-    def _require_fractions(self, column: Column, numbers: np.ndarray) -> None:
-        """Percentages that have lost their sign would be a hundred times too large."""
-        sizes = np.abs(numbers[~np.isnan(numbers)])
-        are_large = 2 * np.count_nonzero(sizes > LOST_SIGN_RATIO * self.largest_percentage) > len(
-            sizes
-        )
-        if are_large and not any("%" in str(cell) for cell in column.distinct()[1]):
-            raise ValueError(
-                f"Column {column.name!r} had percent signs in training, but now has plain numbers "
-                f"such as {sizes.max():g}. Put the sign back, or divide them by 100."
-            )
 
     def _read(self, column: Column) -> Any:
         values = column.values
@@ -78,7 +67,8 @@ class Number:
             return values.astype(np.float64, copy=False)
         positions, cells = column.distinct()
         texts = [cell.strip() for cell in cells if isinstance(cell, str)]
-        if self.decimal is None and (text := next((t for t in texts if "%" in t), None)):
+        had_no_percent = self.decimal is None or self.largest_percentage == 0
+        if had_no_percent and (text := next((t for t in texts if "%" in t), None)):
             warnings.warn(
                 f"Column {column.name!r} had plain numbers in training, but now has {text!r}, "
                 "which is read as a fraction. If training had percentage points, remove the sign.",
@@ -108,6 +98,19 @@ class Number:
             return None
         value = float(digits.replace("," if decimal == "." else ".", "").replace(",", "."))
         return value / 100 if "%" in text else value
+
+
+def _require_fractions(column: Column, numbers: np.ndarray, largest: float) -> None:
+    """Percentages that have lost their sign would be a hundred times too large."""
+    sizes = np.abs(numbers[~np.isnan(numbers)])
+    # A few rows may be unusually large fractions, but hardly above 1.
+    limit = max(LOST_SIGN_RATIO * largest, 1 if len(sizes) < FEW_CELLS else 0)
+    are_large = 2 * np.count_nonzero(sizes > limit) > len(sizes)
+    if are_large and not any("%" in str(cell) for cell in column.distinct()[1]):
+        raise ValueError(
+            f"Column {column.name!r} had percent signs in training, but now has plain numbers "
+            f"such as {sizes.max():g}. Put the sign back, or divide them by 100."
+        )
 
 
 def bare(text: str) -> str:

@@ -45,19 +45,24 @@ def readers_of_text(column: Column, source: int) -> list[Number | DatePart | Cat
         if _look_like_codes(texts):
             return [Number(source, ".", max_unread=0.5), category]
         # A marker explains why numbers became text. Without one they may still be codes.
-        return [Number(source, "."), category] if is_value.all() else [Number(source, ".")]
+        number = _number(column, source, texts)
+        return [number, category] if is_value.all() else [number]
     digits = [bare(text) for text in texts]
     readable = [np.array([bool(form.fullmatch(d)) for d in digits]) for form in FORMS.values()]
     if any(mask.all() for mask in readable):
-        reader = Number(source, decimal_mark(texts, column.name))
-        if all("%" in text for text in texts):
-            reader = replace(
-                reader, largest_percentage=float(np.nanmax(np.abs(reader.read(column))))
-            )
-        return [reader]
+        return [_number(column, source, texts)]
     if len(texts) > FEW_LEVELS:
         _refuse_near_misses(texts, counts, max(readable, key=counts.dot), column.name)
     return [Category(source)]
+
+
+def _number(column: Column, source: int, texts: list[str]) -> Number:
+    reader = Number(source, decimal_mark(texts, column.name))
+    has_percent = ["%" in text for text in texts]
+    if not any(has_percent):
+        return replace(reader, largest_percentage=0.0)
+    largest = float(np.nanmax(np.abs(reader.read(column))))
+    return replace(reader, largest_percentage=largest) if largest and all(has_percent) else reader
 
 
 def _look_like_codes(digits: list[str]) -> bool:

@@ -138,23 +138,25 @@ def solve_many(models: Sequence[Any], data: Sequence[FitInput]) -> Iterator[Fit]
 
 
 def _failure_message(model: LinearClassifier, state: LinearState, solution: Solution) -> str:
-    proof = solution.certificate
+    certificate = solution.certificate
     name = "The exact solver" if model.solver == "auto" else model.solver
-    columns = ", ".join(column_label(state.names, index) for index in proof.unsettled_columns())
+    columns = ", ".join(
+        column_label(state.names, index) for index in certificate.unsettled_columns()
+    )
     limit, remedy = "before float64's rounding stopped it", ""
     if solution.n_iter >= model.max_iter:
         limit = f"in max_iter={model.max_iter} iterations"
         remedy = "Increase the number of iterations. "
     return (
         f"{name} failed to converge {limit}: the relative gap to the optimum is only proven to be "
-        f"at most {proof.gap:.1e}. Least settled: {columns or 'the intercept'}. {remedy}"
+        f"at most {certificate.gap:.1e}. Least settled: {columns or 'the intercept'}. {remedy}"
         "Strengthen the penalty, or check those columns for near copies and for huge codes that "
         "stand for missing values."
     )
 
 
 def _with_solution(model: LinearClassifier, state: LinearState, solution: Solution) -> LinearState:
-    proof = solution.certificate
+    certificate = solution.certificate
     if solution.gave_up:
         warnings.warn(_failure_message(model, state, solution), ConvergenceWarning, stacklevel=2)
     return replace(
@@ -162,6 +164,6 @@ def _with_solution(model: LinearClassifier, state: LinearState, solution: Soluti
         coef_=np.array(solution.coef, order="C"),
         intercept_=solution.intercept,
         n_iter_=np.array([solution.n_iter], np.int32),
-        dual_gap_=float(proof.gap),
+        dual_gap_=float(certificate.gap),
         solver_=solver_name(model),
     )

@@ -13,12 +13,12 @@ from .._training.plan import Footprint, Outcome, Setting
 from . import mlp_recipe as recipe
 from .batch import FitInput
 from .gradient import Prepared, make_fold
+from .importances import with_importances
 from .input_stage import cross_fitted, first_stage, next_stage
 from .network_training import (
     NetworkState,
     decayed_setting,
     plan_and_split,
-    with_importances,
     with_row_counts,
 )
 from .raw_input import read_training

@@ -19,13 +19,13 @@ from .._training.plan import Fold, Footprint, Outcome, Setting, UserCode
 from .._training.torch_optimizer import optimizer_arguments
 from .batch import FitInput
 from .gradient import Prepared, make_fold
+from .importances import with_importances
 from .input_stage import cross_fitted
 from .module_input import module_stage
 from .network_training import (
     NetworkState,
     decayed_setting,
     plan_and_split,
-    with_importances,
     with_row_counts,
 )
 from .raw_input import read_training

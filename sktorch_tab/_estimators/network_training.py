@@ -5,20 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._columns.encoding import sources_of
-from .._columns.numbers import Number
-from .._modules.sensitivity import column_effects
-from .._problem.loss import loss_of
 from .._problem.penalty import Penalty
 from .._training.callbacks import has_early_stopping
-from .._training.plan import Fold, Footprint, Plan, Setting, Split
+from .._training.plan import Footprint, Plan, Setting, Split
 from . import mlp_recipe as recipe
 from .gradient import plan_training, split_rows
 from .raw_input import RawInputState
 from .samples import Samples
-
-# A training row costs about three predictions, so this is under 2% of a fit.
-IMPORTANCE_ROWS_PER_TRAINING_ROW = 0.05
 
 
 @dataclass(frozen=True)
@@ -79,15 +72,3 @@ def decayed_setting(model: Any, solver: str, momentum: float, share: float) -> S
     if solver in ("whitened", "adamw"):
         return replace(setting, weight_decay=share * decay)
     return replace(setting, penalty=Penalty(l2=decay))
-
-
-def with_importances(state: S, network: Any, fold: Fold, n_epochs: int) -> S:
-    train, sources = fold.train, sources_of(state._encoding_, state.n_features_in_)
-    budget = int(IMPORTANCE_ROWS_PER_TRAINING_ROW * n_epochs * sum(map(len, train.rows)))
-    importance, directions = column_effects(network, train.X, train.targets, sources, budget)
-    # Numbers that are codes, such as postcodes, have no order and so no direction.
-    numbers = [reader for reader in state._encoding_ or () if isinstance(reader, Number)]
-    directions[:, [reader.source for reader in numbers if reader.max_unread]] = np.nan
-    directions = directions[-loss_of(train.targets).n_logits :]  # of two classes, the second's
-    shares = importance / (importance.sum() or 1)
-    return replace(state, feature_importances_=shares, feature_directions_=directions)

@@ -1,5 +1,6 @@
 """How much each input column moves a network's predictions."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,14 +18,20 @@ MIN_ROWS, MAX_ROWS = 64, 2048  # of the sample, whatever the budget
 
 
 def column_effects(
-    network: Network | ModuleNetwork, X: Matrix, targets: Targets, sources: np.ndarray, budget: int
+    network: Network | ModuleNetwork,
+    X: Matrix,
+    targets: Targets,
+    sources: np.ndarray,
+    budget: int,
+    donors: Callable[[Matrix], Matrix] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Importance (sources,) and direction (logits, sources), from about `budget` predictions.
 
     `sources` gives the original column behind each column of X. Importance is the mean divergence
     between predictions before and after shuffling a column: permutation importance for log loss,
     without the noise of labels. Direction is the correlation of the changes in value and logit.
-    Each member predicts rows of its own, so that the budget covers more of them.
+    Each member predicts rows of its own, so that the budget covers more of them. The shuffled
+    values come from the sample, or from what `donors` makes of it.
     """
     n_sources, n_members = int(sources.max()) + 1, network.n_members
     feature_sources = sources[network.scaler.feature_columns()]
@@ -37,10 +44,11 @@ def column_effects(
         return _linearised_effects(network, X[sample], feature_sources)
     direction = np.full((n_sources, network.loss.n_logits), np.nan)
     flat = network.scaler.features(X[sample], network.dtype)
+    donated = network.scaler.features(donors(X[sample]), network.dtype) if donors else flat
+    donated = donated.roll(1, 0)
     # (members, width, 1, rows); the empty axis is for the shuffled column.
     features, shuffled = (
-        part.view(n_members, n_rows, -1).mT.contiguous()[:, :, None]
-        for part in (flat, flat.roll(1, 0))
+        part.view(n_members, n_rows, -1).mT.contiguous()[:, :, None] for part in (flat, donated)
     )
     owner = torch.from_numpy(feature_sources)[:, None, None]
     group = max(1, BLOCK_CELLS // 2 // (n_rows * network.row_cells * n_members))
@@ -56,7 +64,7 @@ def column_effects(
     # A source's direction is that of its first numeric feature; a category has none.
     numeric, first = np.unique(feature_sources[: len(network.scaler.numeric)], return_index=True)
     moved = network.loss.centered(logits[numeric + 1] - logits[0])
-    step = (flat.roll(1, 0) - flat).T[first, None]
+    step = (donated - flat).T[first, None]
     direction[numeric] = to_numpy(torch.cosine_similarity(moved, step, dim=2))
     return to_numpy(divergence), direction.T
 
