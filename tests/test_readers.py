@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from .helpers import make
@@ -168,3 +169,10 @@ def test_one_row_as_a_dict_is_told_to_be_a_list():
     model = make("mlp", max_iter=1).fit(one_column([1.0, 2.0]), [0, 1])
     with pytest.raises(ValueError, match=r"\[row\]"):
         model.predict({"rate": 1.0})
+
+
+def test_a_kind_of_container_is_recognised_once(monkeypatch):
+    X = sp.csr_array(np.eye(4))
+    model = make("exact").fit(X, [0, 1, 0, 1])
+    monkeypatch.setattr("narwhals.from_native", None)
+    assert_array_equal(model.predict(X), [0, 1, 0, 1])

@@ -18,15 +18,17 @@ from .column import Column
 
 # Up to this many rows, it is quicker to take all cells as objects than to take a frame apart.
 FEW_ROWS = 16
+# narwhals takes longer to recognise a container than a linear model takes to predict a row.
+_IS_FRAME_TYPE: dict[type, bool] = {}
 
 
 def is_frame(X: Any) -> bool:
-    if isinstance(X, np.ndarray | pd.DataFrame):
-        return not isinstance(X, np.ndarray)
-    wrapped = nw.from_native(X, pass_through=True)
-    if isinstance(wrapped, nw.LazyFrame):
-        raise TypeError("X is a LazyFrame. Call collect() on it first.")
-    return isinstance(wrapped, nw.DataFrame)
+    if type(X) not in _IS_FRAME_TYPE:
+        wrapped = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
+        if isinstance(wrapped, nw.LazyFrame):
+            raise TypeError("X is a LazyFrame. Call collect() on it first.")
+        _IS_FRAME_TYPE[type(X)] = isinstance(wrapped, pd.DataFrame | nw.DataFrame)
+    return _IS_FRAME_TYPE[type(X)]
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -52,8 +54,8 @@ def has_numeric_dtypes(X: Any) -> bool:
     if isinstance(X, pd.DataFrame):
         return all(dtype.kind in "fiub" for dtype in set(X.dtypes.tolist()))
     if is_frame(X):
-        dtypes = nw.from_native(X).schema.dtypes()
-        return all(t.is_float() or t.is_integer() or t == nw.Boolean for t in dtypes)
+        kinds = {type(dtype) for dtype in nw.from_native(X).schema.values()}
+        return all(kind.is_float() or kind.is_integer() or kind is nw.Boolean for kind in kinds)
     if isinstance(X, np.ndarray):
         return X.dtype.kind in "fiubc"
     return sp.issparse(X) or isinstance(X, torch.Tensor)
