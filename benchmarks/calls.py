@@ -14,6 +14,7 @@ from sklearn import linear_model, neural_network
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from skorch import NeuralNet
 
 from sktorch_tab import LogisticRegression
 
@@ -85,6 +86,8 @@ def _fit(convert):
 def _partial_fit(model, X, y):
     if isinstance(model, linear_model.LogisticRegression):
         model = linear_model.SGDClassifier("log_loss")
+    if isinstance(model, NeuralNet):
+        model.set_params(max_epochs=1)  # its partial_fit would run them all
     return partial(model.partial_fit, X, y, classes=np.unique(y))
 
 

@@ -14,6 +14,7 @@ from sktorch_tab._data.rows import LocalRows
 from . import datasets, wide_data
 from .harness import Table, best_time
 from .peers import GAP, Problem, fastest_peer
+from .sources import UNSEEN
 
 LARGE = [
     "adult", "bank_marketing", "california_housing", "covertype_15k", "credit_default",
@@ -21,7 +22,7 @@ LARGE = [
     "optdigits", "phoneme", "spambase", "telco_churn", "wine_quality", "shuttle",
     "skin_segmentation", "a9a", "100000x300", "500000x20", "5000x2000", "20000x100x10",
 ]  # fmt: skip
-SMALL = ["200x10", "1000x24", "500x5000", "hypothyroid", "segment", "hiva"]
+SMALL = ["200x10", "200x40x26", "1000x24", "500x5000", "hypothyroid", "segment", "hiva"]
 L1_SETS = ["adult", "credit_default", "online_shoppers", "spambase", "20000x200", "wine_quality"]
 CV_SETS = ["adult", "credit_default", "spambase", "wine_quality", "1000x24", "300000x24"]
 CV_L1_SETS = ["credit_default", "online_shoppers", "spambase", "phoneme", "1000x24", "54000x6"]
@@ -77,6 +78,10 @@ def _dense(names, convert=np.asarray, l1_ratio=0.0):
     for name in datasets.available(names):
         X, y = datasets.dense(name)
         yield name, Problem(convert(X), y, l1_ratio)
+
+
+def unseen(names=UNSEEN):
+    compare("Dense L2, unseen data", _dense(names))
 
 
 def l2(names=LARGE):

@@ -72,6 +72,7 @@ def grids(cases=GRIDS, device="cpu", peer_jobs=(2,)):
             ordinary / batched,
             peer / batched,
         )
+    table.summarize(*columns[-2:])
 
 
 def path(names=("1000x24", "spambase", "wine_quality", "credit_default", "adult")):
