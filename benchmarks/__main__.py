@@ -5,8 +5,8 @@ from importlib import import_module
 
 BENCHMARKS = {
     "logistic": [
-        "l2", "l2_float32", "small", "l1", "sparse", "sparse_l1", "wide_l1", "multiclass",
-        "embeddings", "bounds", "cv", "cv_l1", "trained",
+        "unseen", "l2", "l2_float32", "small", "l1", "sparse", "sparse_l1", "wide_l1",
+        "multiclass", "embeddings", "bounds", "cv", "cv_l1", "trained",
     ],
     "campaign": ["proofs"],
     "raw_frames": ["unseen", "accuracy", "small", "large", "prediction"],
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "search": ["grids", "path"],
     "scale": ["growth", "memory", "memmap", "cluster"],
     "calls": ["predict", "others", "startup"],
+    "summary": ["table", "chart"],
     "gpu": ["everything", "exact", "from_numpy", "training", "default_mlp", "grids", "threshold"],
 }  # fmt: skip
 
