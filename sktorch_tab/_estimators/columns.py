@@ -41,8 +41,13 @@ def check_columns(estimator: Any, X: Any, n_columns: int) -> None:
     fitted = getattr(estimator, "_column_labels_", labels)
     # Columns 0, 1, 2... are those of an array, and say nothing unless fit had the same ones.
     unlabelled = columns == list(range(len(columns))) and set(labels) != set(fitted)
-    if not unlabelled and any(a != b and a in fitted for a, b in zip(labels, fitted)):
+    if not unlabelled and _have_moved(labels, fitted):
         raise ValueError("The columns of X must be in the same order as they were in fit.")
+
+
+def _have_moved(names: list[str], fitted: list[str]) -> bool:
+    """Whether a name of the fit now stands in another place."""
+    return any(new != old and new in fitted for new, old in zip(names, fitted))
 
 
 def label_names(y: Any) -> list[str] | None:
@@ -52,6 +57,5 @@ def label_names(y: Any) -> list[str] | None:
 
 def check_label_names(fitted: list[str] | None, y: Any) -> None:
     """A multilabel frame is read by position, so none of its columns may have moved."""
-    names = fitted and label_names(y)
-    if fitted and names and any(new != old and new in fitted for new, old in zip(names, fitted)):
+    if fitted and _have_moved(label_names(y) or [], fitted):
         raise ValueError(f"The columns of y must be in the order that they had in fit: {fitted}.")

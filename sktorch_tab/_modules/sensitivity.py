@@ -39,12 +39,12 @@ def column_effects(
     affordable = MAX_ROWS if wide else np.clip(budget // (n_sources + 1), MIN_ROWS, MAX_ROWS)
     n_rows, rows = -(-int(affordable) // n_members), targets.weighted_rows
     shares = None if targets.weights is None else targets.weights[rows] / targets.weights.sum()
-    sample = np.random.default_rng(0).choice(rows, n_members * n_rows, p=shares)
+    sample = X[np.random.default_rng(0).choice(rows, n_members * n_rows, p=shares)]
     if wide:
-        return _linearised_effects(network, X[sample], feature_sources)
+        return _linearised_effects(network, sample, feature_sources)
     direction = np.full((n_sources, network.loss.n_logits), np.nan)
-    flat = network.scaler.features(X[sample], network.dtype)
-    donated = network.scaler.features(donors(X[sample]), network.dtype) if donors else flat
+    flat = network.scaler.features(sample, network.dtype)
+    donated = network.scaler.features(donors(sample), network.dtype) if donors else flat
     donated = donated.roll(1, 0)
     # (members, width, 1, rows); the empty axis is for the shuffled column.
     features, shuffled = (
